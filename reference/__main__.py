@@ -31,6 +31,9 @@ def queue(
     data: flags.Data = None,
     gpu: flags.Gpu = None,
     precision: flags.Precision = "auto",
+    entry: Annotated[
+        list[int] | None, typer.Option(help="Train only this entry, counting from 1. Repeat the flag for several.")
+    ] = None,
     shipped: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Train the runs of reference/queue.toml that are not shipped yet, at low priority, and add them.
@@ -39,7 +42,8 @@ def queue(
     """
     if shipped:  # this is the copy
         os.nice(19)
-        return train(entries(), shipped, Workspace(data, results), Runtime(gpu=gpu, precision=precision))
+        chosen = entries(numbers=entry or ())
+        return train(chosen, shipped, Workspace(data, results), Runtime(gpu=gpu, precision=precision))
     with tempfile.TemporaryDirectory(prefix="dgbench-reference-") as copy:
         subprocess.run(["git", "-C", CHECKOUT, "archive", "--output", f"{copy}/code.tar", "HEAD"], check=True)
         with tarfile.open(f"{copy}/code.tar") as archive:

@@ -37,8 +37,13 @@ class QueuedSweep(msgspec.Struct, forbid_unknown_fields=True):
         ]
 
 
-def entries(path: Path = QUEUE) -> list[QueuedSweep]:
-    return msgspec.toml.decode(path.read_bytes(), type=dict[str, list[QueuedSweep]])["sweeps"]
+def entries(path: Path = QUEUE, numbers: Sequence[int] = ()) -> list[QueuedSweep]:
+    """The whole queue, or the entries with these `numbers`, which count from 1."""
+    listed = msgspec.toml.decode(path.read_bytes(), type=dict[str, list[QueuedSweep]])["sweeps"]
+    for number in numbers:
+        if not 1 <= number <= len(listed):
+            raise UserError(f"{path.name} has no entry {number}. Give a number from 1 to {len(listed)}.")
+    return [listed[number - 1] for number in numbers] or listed
 
 
 def train(queue: Sequence[QueuedSweep], shipped: Path, workspace: Workspace, runtime: Runtime) -> None:

@@ -102,6 +102,14 @@ def test_what_the_queue_has_trained_is_whole_once_it_is_shipped(workspace, tmp_p
     assert not list(queue.missing(entries, tmp_path / "shipped", dgbench.Workspace(results=tmp_path / "new"), "fp32"))
 
 
+def test_entries_of_the_queue_can_be_chosen_by_number():
+    whole = queue.entries()
+    assert queue.entries(numbers=(4, 1)) == [whole[3], whole[0]]
+    for number in (0, len(whole) + 1):
+        with pytest.raises(dgbench.UserError, match=f"no entry {number}. Give a number from 1 to {len(whole)}"):
+            queue.entries(numbers=(number,))
+
+
 def test_the_queue_names_only_what_exists(workspace):
     for entry in queue.entries():
         assert rows(entry.methods, entry.set, {}, workspace.registry)
