@@ -35,7 +35,7 @@ class BatchInstanceNorm(Norm):
         return mean, bn_scale + in_scale, self.bias + bn_scale * (mean - bn_mean)
 
 
-@register("bin", version=1, title="BIN", bibtex=BIBTEX)
+@register("bin", version=1, title="BIN", bibtex=BIBTEX, family="baseline and normalisation")
 class BIN(Method):
     @dataclass(frozen=True)
     class Options:

@@ -16,7 +16,7 @@ BIBTEX = """@book{vapnik1998statistical,
   publisher = {Wiley}, year = 1998}"""
 
 
-@register("bn", version=1, aliases=["erm"], title="ERM", bibtex=BIBTEX)
+@register("bn", version=1, aliases=["erm"], title="ERM", bibtex=BIBTEX, family="baseline and normalisation")
 class BN(Method):
     compiles = True
 

@@ -25,7 +25,7 @@ BIBTEX = """@inproceedings{rifai2011contractive,
   booktitle = {ICML}, year = 2011}"""
 
 
-@register("cae", version=1, title="CAE", bibtex=BIBTEX)
+@register("cae", version=1, title="CAE", bibtex=BIBTEX, family="fixed features")
 class CAE(Autoencoder):
     @dataclass(frozen=True)
     class Options(Autoencoder.Options):

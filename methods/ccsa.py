@@ -27,7 +27,7 @@ def mean_where(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
-@register("ccsa", version=1, title="CCSA", bibtex=BIBTEX)
+@register("ccsa", version=1, title="CCSA", bibtex=BIBTEX, family="feature alignment")
 class CCSA(Method):
     @dataclass(frozen=True)
     class Options:

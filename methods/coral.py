@@ -36,7 +36,7 @@ def coral_penalty(features: tuple[Tensor, ...]) -> Tensor:
     return torch.stack([mse_loss(a[0], b[0]) + mse_loss(a[1], b[1]) for a, b in pairs]).mean()
 
 
-@register("coral", version=1, title="CORAL", bibtex=BIBTEX)
+@register("coral", version=1, title="CORAL", bibtex=BIBTEX, family="feature alignment")
 class CORAL(Method):
     @dataclass(frozen=True)
     class Options:

@@ -56,7 +56,7 @@ class Chain(nn.Module):
         return self.classifier(h.mean((2, 3)))
 
 
-@register("d-sam", version=1, title="D-SAM", bibtex=BIBTEX)
+@register("d-sam", version=1, title="D-SAM", bibtex=BIBTEX, family="baseline and normalisation")
 class DSAM(Branched):
     @dataclass(frozen=True)
     class Options:

@@ -23,7 +23,7 @@ BIBTEX = """@article{ganin2016domain,
   journal = {Journal of Machine Learning Research}, year = 2016}"""
 
 
-@register("dann", version=1, title="DANN", bibtex=BIBTEX)
+@register("dann", version=1, title="DANN", bibtex=BIBTEX, family="feature alignment")
 class DANN(Method):
     @dataclass(frozen=True)
     class Options:

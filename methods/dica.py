@@ -58,7 +58,7 @@ def unsupervised_components(g: Tensor, r: Tensor, count: int) -> tuple[Tensor, T
     return torch.from_numpy(gamma), torch.from_numpy(vectors)
 
 
-@register("dica", version=1, title="DICA", bibtex=BIBTEX)
+@register("dica", version=1, title="DICA", bibtex=BIBTEX, family="fixed features")
 class DICA(Fitted):
     @dataclass(frozen=True)
     class Options:

@@ -15,7 +15,7 @@ BIBTEX = """@inproceedings{chang2019domain,
   booktitle = {CVPR}, year = 2019}"""
 
 
-@register("dsbn", version=1, title="DSBN", bibtex=BIBTEX)
+@register("dsbn", version=1, title="DSBN", bibtex=BIBTEX, family="baseline and normalisation")
 class DSBN(Branched):
     compiles = True
 

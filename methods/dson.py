@@ -36,7 +36,7 @@ class OptimizedNorm(Norm):
         return mean.lerp(bn_mean, w_mean), var.lerp(bn_var, w_var)
 
 
-@register("dson", version=1, title="DSON", bibtex=BIBTEX)
+@register("dson", version=1, title="DSON", bibtex=BIBTEX, family="baseline and normalisation")
 class DSON(Branched):
     compiles = True
     reported_shares = (

@@ -25,7 +25,7 @@ BIBTEX = """@inproceedings{li2019episodic,
   booktitle = {ICCV}, year = 2019}"""
 
 
-@register("epi-fcr", version=1, title="Epi-FCR", bibtex=BIBTEX)
+@register("epi-fcr", version=1, title="Epi-FCR", bibtex=BIBTEX, family="meta-learning")
 class EpiFCR(Method):
     @dataclass(frozen=True)
     class Options:

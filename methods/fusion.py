@@ -25,7 +25,7 @@ BIBTEX = r"""@inproceedings{mancini2018best,
   booktitle = {ICIP}, year = 2018}"""
 
 
-@register("fusion", version=1, title="BSF", bibtex=BIBTEX)
+@register("fusion", version=1, title="BSF", bibtex=BIBTEX, family="baseline and normalisation")
 class Fusion(Method):
     compiles = True
     reported_shares = (

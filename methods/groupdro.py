@@ -21,7 +21,7 @@ BIBTEX = """@inproceedings{sagawa2020distributionally,
   booktitle = {ICLR}, year = 2020}"""
 
 
-@register("groupdro", version=1, title="GroupDRO", bibtex=BIBTEX)
+@register("groupdro", version=1, title="GroupDRO", bibtex=BIBTEX, family="robust risk")
 class GroupDRO(Method):
     reported_shares = (Shares("source_weights", "Source weights", "Each source's weight in the loss."),)
 

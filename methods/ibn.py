@@ -62,7 +62,7 @@ class NormalisedBlock(nn.Module):
         return self.norm(y + (x if block.downsample is None else block.downsample(x))).relu()
 
 
-@register("ibn", version=1, title="IBN-Net", bibtex=BIBTEX)
+@register("ibn", version=1, title="IBN-Net", bibtex=BIBTEX, family="baseline and normalisation")
 class IBN(Method):
     compiles = True
 

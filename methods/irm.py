@@ -31,7 +31,7 @@ def irm_penalty(logits: Tensor, labels: Tensor, sources: int) -> Tensor:
     return (slopes[:, ::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
 
 
-@register("irm", version=1, title="IRM", bibtex=BIBTEX)
+@register("irm", version=1, title="IRM", bibtex=BIBTEX, family="invariant risk")
 class IRM(Method):
     @dataclass(frozen=True)
     class Options:

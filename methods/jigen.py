@@ -53,7 +53,7 @@ def puzzles(raw: Tensor, orders: Tensor, grey: Tensor) -> Tensor:
     return result
 
 
-@register("jigen", version=1, title="JiGen", bibtex=BIBTEX)
+@register("jigen", version=1, title="JiGen", bibtex=BIBTEX, family="regularisation")
 class JiGen(Method):
     @dataclass(frozen=True)
     class Options:

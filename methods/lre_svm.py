@@ -49,7 +49,7 @@ def shrink(matrix: Tensor, amount: float) -> Tensor:
     return u * (values - amount).clamp(min=0) @ vh
 
 
-@register("lre-svm", version=1, title="LRE-SVM", bibtex=BIBTEX)
+@register("lre-svm", version=1, title="LRE-SVM", bibtex=BIBTEX, family="fixed features")
 class LRESVM(Fitted):
     @dataclass(frozen=True)
     class Options:

@@ -65,7 +65,7 @@ class Network(nn.Module):
         return features, self.head(features)
 
 
-@register("masf", version=1, title="MASF", bibtex=BIBTEX)
+@register("masf", version=1, title="MASF", bibtex=BIBTEX, family="meta-learning")
 class MASF(Method):
     @dataclass(frozen=True)
     class Options:

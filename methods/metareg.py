@@ -30,7 +30,7 @@ BIBTEX = """@inproceedings{balaji2018metareg,
   booktitle = {NeurIPS}, year = 2018}"""
 
 
-@register("metareg", version=1, title="MetaReg", bibtex=BIBTEX)
+@register("metareg", version=1, title="MetaReg", bibtex=BIBTEX, family="meta-learning")
 class MetaReg(Method):
     @dataclass(frozen=True)
     class Options:

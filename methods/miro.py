@@ -46,7 +46,7 @@ def constant_copy(resnet: ResNet) -> ResNet:
     return copy
 
 
-@register("miro", version=1, title="MIRO", bibtex=BIBTEX)
+@register("miro", version=1, title="MIRO", bibtex=BIBTEX, family="regularisation")
 class MIRO(Method):
     @dataclass(frozen=True)
     class Options:

@@ -30,7 +30,7 @@ def mix_style(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
     return torch.addcmul(mu[partners].lerp(mu, own), x - mu, sigma[partners].lerp(sigma, own) / sigma).to(x.dtype)
 
 
-@register("mixstyle", version=1, title="MixStyle", bibtex=BIBTEX)
+@register("mixstyle", version=1, title="MixStyle", bibtex=BIBTEX, family="augmentation and style")
 class MixStyle(Method):
     @dataclass(frozen=True)
     class Options:

@@ -22,7 +22,7 @@ BIBTEX = """@inproceedings{zhang2018mixup,
   booktitle = {ICLR}, year = 2018}"""
 
 
-@register("mixup", version=1, title="Mixup", bibtex=BIBTEX)
+@register("mixup", version=1, title="Mixup", bibtex=BIBTEX, family="augmentation and style")
 class Mixup(Method):
     @dataclass(frozen=True)
     class Options:

@@ -22,7 +22,7 @@ BIBTEX = """@inproceedings{li2018learning,
   booktitle = {AAAI}, year = 2018}"""
 
 
-@register("mldg", version=1, title="MLDG", bibtex=BIBTEX)
+@register("mldg", version=1, title="MLDG", bibtex=BIBTEX, family="meta-learning")
 class MLDG(Method):
     @dataclass(frozen=True)
     class Options:

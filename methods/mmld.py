@@ -39,7 +39,7 @@ def cluster(styles: np.ndarray, count: int, previous: np.ndarray, seed: int) -> 
     return linear_sum_assignment(overlap, maximize=True)[1][found]
 
 
-@register("mmld", version=1, title="MMLD", bibtex=BIBTEX)
+@register("mmld", version=1, title="MMLD", bibtex=BIBTEX, family="feature alignment")
 class MMLD(Method):
     @dataclass(frozen=True)
     class Options:

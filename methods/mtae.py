@@ -32,7 +32,7 @@ _NOT_ALIGNED = (
 )
 
 
-@register("mtae", version=1, title="MTAE", bibtex=BIBTEX)
+@register("mtae", version=1, title="MTAE", bibtex=BIBTEX, family="fixed features")
 class MTAE(Autoencoder):
     @dataclass(frozen=True)
     class Options(Autoencoder.Options):

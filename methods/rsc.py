@@ -28,7 +28,7 @@ def largest(values: Tensor, share: float) -> Tensor:
     return torch.zeros_like(values, dtype=torch.bool).scatter(-1, values.topk(count).indices, True)
 
 
-@register("rsc", version=1, title="RSC", bibtex=BIBTEX)
+@register("rsc", version=1, title="RSC", bibtex=BIBTEX, family="regularisation")
 class RSC(Method):
     @dataclass(frozen=True)
     class Options:

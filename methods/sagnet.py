@@ -38,7 +38,7 @@ def randomise(x: Tensor) -> tuple[Tensor, Tensor]:
     return restyled.to(x.dtype), refilled.to(x.dtype)
 
 
-@register("sagnet", version=1, title="SagNet", bibtex=BIBTEX)
+@register("sagnet", version=1, title="SagNet", bibtex=BIBTEX, family="augmentation and style")
 class SagNet(Method):
     @dataclass(frozen=True)
     class Options:

@@ -21,7 +21,7 @@ BIBTEX = """@inproceedings{luo2019differentiable,
   booktitle = {ICLR}, year = 2019}"""
 
 
-@register("sn", version=1, title="SN", bibtex=BIBTEX)
+@register("sn", version=1, title="SN", bibtex=BIBTEX, family="baseline and normalisation")
 class SN(Method):
     compiles = True
 

@@ -70,7 +70,7 @@ class SparseSwitchableNorm(SwitchableNorm):
         self.chosen.copy_(self.shares() == 1)
 
 
-@register("ssn", version=1, title="SSN", bibtex=BIBTEX)
+@register("ssn", version=1, title="SSN", bibtex=BIBTEX, family="baseline and normalisation")
 class SSN(Method):
     @dataclass(frozen=True)
     class Options:

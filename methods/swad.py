@@ -58,7 +58,7 @@ def find_valley(losses: Sequence[float], tolerance: float, patience: int) -> Val
     return Valley(start, stop, found=True)
 
 
-@register("swad", version=1, title="SWAD", bibtex=BIBTEX)
+@register("swad", version=1, title="SWAD", bibtex=BIBTEX, family="weight averaging and flatness")
 class SWAD(Wrapper):
     """However long the run, it holds three averages: of the `valley`, of the `tail` after it, and of the `current`
     interval. They exist only during training, so the stored weights are no larger than the wrapped method's."""

@@ -31,7 +31,7 @@ BIBTEX = """@inproceedings{shu2019transferable,
   booktitle = {AAAI}, year = 2019}"""
 
 
-@register("tcl", version=1, title="TCL", bibtex=BIBTEX)
+@register("tcl", version=1, title="TCL", bibtex=BIBTEX, family="feature alignment")
 class TCL(Wrapper):
     @dataclass(frozen=True)
     class Options:

@@ -80,7 +80,7 @@ class Tucker(nn.Module):
         return conv2d(y, outputs[..., None, None], self.bias)
 
 
-@register("tf-cnn", version=1, title="TF-CNN", bibtex=BIBTEX)
+@register("tf-cnn", version=1, title="TF-CNN", bibtex=BIBTEX, family="baseline and normalisation")
 class TFCNN(Method):
     @dataclass(frozen=True)
     class Options:

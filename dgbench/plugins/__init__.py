@@ -41,6 +41,7 @@ class Plugin:
     data_files: dict[Path, str] = field(compare=False)
     """The hash of each file or folder that `register` was told of."""
     title: Title = field(default=Title(), compare=False)
+    family: str = field(default="", compare=False)
 
     @property
     def key(self) -> str:
@@ -79,6 +80,7 @@ def register(
     files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
     title: str = "",
     bibtex: str = "",
+    family: str = "",
 ) -> Callable[[C], C]:
     """Name a method, wrapper or data set, as in `@register("my-idea", files=["prototypes.npy"])`.
 
@@ -89,6 +91,7 @@ def register(
         files: The files and folders that it reads, relative to its own file. A change in one makes a new version.
         title: What a printed table calls it, such as "DSON". Commands take that too.
         bibtex: A method's BibTeX entry, for `table --bib`.
+        family: The heading that `dgbench list methods` puts a method under, such as "feature alignment".
     """
     named = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not isinstance(name, str) or not name or not set(name) <= _NAME_CHARACTERS:
@@ -96,6 +99,8 @@ def register(
     titled = Title(title, bibtex)
     if not (isinstance(title, str) and isinstance(bibtex, str)) or (bibtex and not titled.key):
         raise ValueError('register takes a text as title, and one whole entry as bibtex, as in "@misc{key, year=2020}"')
+    if not isinstance(family, str):
+        raise ValueError(f'register takes a text as family, as in family="feature alignment", not {family!r}')
 
     def decorate(cls: Any) -> Any:
         frame = sys._getframe(1)
@@ -120,7 +125,8 @@ def register(
             if version is not None or not (code.frozen and key in code.versions):
                 code.versions[key] = code.hash_of(file, callers) if version is None else str(version)
             identity = code.versions[key] + (f"-{digest(list(data.values()))[:8]}" if data else "")
-            return Plugin(kind, name, cls, identity, tuple(aliases), file, code, version is not None, data, titled)
+            declared = version is not None
+            return Plugin(kind, name, cls, identity, tuple(aliases), file, code, declared, data, titled, family)
 
         if _loading:
             _loading[-1].append(identify)
@@ -181,10 +187,18 @@ def built_in_folder(kind: Kind) -> Path:
     return scan.PACKAGE / kind if (scan.PACKAGE / kind).is_dir() else scan.PACKAGE.parent / kind
 
 
+@cache
 def built_in_file(kind: Kind, name: str) -> Path | None:
-    """A built-in's file is named after it."""
-    file = built_in_folder(kind) / f"{name.replace('-', '_')}.py"
-    return file if set(name) <= _NAME_CHARACTERS and file.is_file() else None
+    """The file that registers it, which close relatives may share. No file is run."""
+    for file, content in _built_in_sources(kind).items():
+        if f'"{name}"'.encode() in content and any(each.name == name for each in scan.registrations(content)):
+            return file
+    return None
+
+
+@cache
+def _built_in_sources(kind: Kind) -> dict[Path, bytes]:
+    return {file: file.read_bytes() for file in sorted(built_in_folder(kind).glob("*.py"))}
 
 
 def built_in_dataset(name: str) -> Plugin | None:

@@ -6,6 +6,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 _ENTRY = re.compile(r"@[A-Za-z]+\s*\{\s*([\w:./+-]+)\s*,.*\}", re.DOTALL | re.ASCII)
+FAMILIES = (
+    "baseline and normalisation",
+    "feature alignment",
+    "invariant risk",
+    "robust risk",
+    "gradient agreement",
+    "meta-learning",
+    "augmentation and style",
+    "regularisation",
+    "weight averaging and flatness",
+    "test-batch context",
+    "fixed features",
+    "fine-tuning",
+)
+"""Those of the built-in methods, in the order in which they are listed. A plugin may name another."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,7 @@ class Title:
 @lru_cache(maxsize=256)
 def untitled(source: str) -> str:
     """The source as a version covers it: each titled call of `register` or `Domain` on one line, without titles."""
-    if "dgbench" not in source or not re.search(r"\b(title|bibtex)\s*=", source):
+    if "dgbench" not in source or not re.search(r"\b(title|bibtex|family)\s*=", source):
         return source
     try:
         nodes = list(ast.walk(ast.parse(source)))
@@ -42,7 +57,7 @@ def untitled(source: str) -> str:
     }
     text = source
     for call in (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) in ours):
-        kept = [each for each in call.keywords if each.arg not in ("title", "bibtex")]
+        kept = [each for each in call.keywords if each.arg not in ("title", "bibtex", "family")]
         if kept != call.keywords:
             whole, name, *rest = (ast.get_source_segment(source, n) or "" for n in (call, call.func, *call.args, *kept))
             text = text.replace(whole, f"{name}({', '.join(rest)})")

@@ -4,7 +4,7 @@ import pytest
 
 import dgbench
 from dgbench.dataset import Domain, find_domains
-from dgbench.plugins.titles import untitled
+from dgbench.plugins.titles import FAMILIES, untitled
 from dgbench.tabulation import titles
 from support import TINY_FLAGS
 
@@ -15,12 +15,13 @@ PLUGIN = """from dgbench import Method, register
 class Mine(Method):
     pass
 """
-TITLES = ',\n    title="Mine++ <50%>",\n    bibtex="""@misc{me2030,\n  year = 2030}""",\n'
+TITLES = ',\n    title="Mine++ <50%>",\n    bibtex="""@misc{me2030,\n  year = 2030}""",\n    family="my own",\n'
 
 
 def test_what_is_read_from_a_built_ins_file_is_what_it_registers(workspace):
     for plugin in workspace.registry.all("methods"):
         assert titles.of_methods(plugin.name) == {plugin.name: plugin.title} and plugin.title.key
+        assert plugin.family in FAMILIES
     for plugin in workspace.registry.all("datasets"):
         assert titles.of_dataset(plugin.name, ())[0] == plugin.title.text
     for kind in ("methods", "datasets"):
