@@ -1,6 +1,7 @@
 """A run's curves as TensorBoard's event files. They are a copy of its history, and nothing reads them back."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,7 +64,7 @@ def write_ended(folder: RunFolder, record: RunRecord, results: Path) -> None:
 def _scalars(validation: Validation) -> dict[str, float]:
     return {
         "validation/loss": validation.loss,
-        **{f"validation/{name}": validation.mean(name) for name in METRICS},
+        **{f"validation/{name}": value for name in METRICS if math.isfinite(value := validation.mean(name))},
         **{f"source accuracy/{name}": scores.accuracy for name, scores in validation.sources.items()},
         **{f"method/{name}": value for name, value in validation.scalars().items()},
     }
