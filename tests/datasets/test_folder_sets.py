@@ -26,6 +26,7 @@ def labels_of(dataset, domain):
     [
         ("pacs", 4, 7, 9_991, "dson"),
         ("office-home", 4, 65, 15_588, "dson"),
+        ("office-caltech", 4, 10, 2_533, "dson"),
         ("digits-five", 5, 10, 4 * 34_000 + 9_298, "dson"),
         ("digits-dg", 4, 10, 24_000, "dson"),
         ("vlcs", 4, 5, 10_729, "domainbed"),
