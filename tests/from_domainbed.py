@@ -1,63 +1,25 @@
-"""Runs DomainBed's own code, and writes the values that our tests expect of it to from_domainbed.json.
+"""Runs DomainBed's own code, and writes the values that our tests expect of it to from_domainbed.json and five_steps/.
 
     git clone https://github.com/facebookresearch/DomainBed && git -C DomainBed checkout b93c22a
-    python tests/from_domainbed.py DomainBed
+    python tests/from_domainbed.py DomainBed              # everything
+    python tests/from_domainbed.py DomainBed alignment    # only five_steps/alignment.json
 
 DomainBed imports timm, which the extra `backbones` has. It reads no data and downloads nothing.
 """
 
 import argparse
 import json
+import re
 import sys
 import tempfile
-from itertools import cycle
 from pathlib import Path
 from statistics import fmean
-from unittest.mock import patch
 
-import torch
+import five_steps
 
-TESTS = Path(__file__).parent
-sys.path += [str(TESTS / "methods"), str(TESTS / "results")]
+sys.path.append(str(Path(__file__).parent / "results"))
 
-import test_domainbed as sweeps  # noqa: E402
-import test_domainbed_methods as steps  # noqa: E402
-
-SHARED = {"lr": 0.05, "weight_decay": 0, "nonlinear_classifier": False}
-DANN = {"lambda": 0.7, "mlp_width": 8, "mlp_depth": 3, "mlp_dropout": 0, "d_steps_per_g_step": 1, "grad_penalty": 0}
-DANN |= {"lr_d": 0.05, "lr_g": 0.05, "weight_decay_d": 0, "weight_decay_g": 0, "beta1": 0.5}
-ALGORITHMS = {
-    "coral": ("CORAL", {"mmd_gamma": 3.0}),
-    "dann": ("DANN", DANN),
-    "groupdro": ("GroupDRO", {"groupdro_eta": 0.5}),
-    "irm": ("IRM", {"irm_lambda": 100.0, "irm_penalty_anneal_iters": 2}),
-    "mixup": ("Mixup", {"mixup_alpha": 0.2}),
-    "rsc": ("RSC", {"rsc_f_drop_factor": 1 / 3, "rsc_b_drop_factor": 1 / 3}),
-}
-"""The options of `steps.OPTIONS`, as DomainBed spells them."""
-
-
-def losses(algorithm, hparams):
-    from domainbed import algorithms
-
-    featurizer = steps.OneLayer()
-    featurizer.n_outputs = featurizer.width
-    with patch("domainbed.networks.Featurizer", return_value=featurizer):
-        model = getattr(algorithms, algorithm)((5,), steps.CLASSES, 3, SHARED | hparams)
-    steps.fix_weights(model)
-    found = []
-    with (
-        patch("torch.randperm", return_value=torch.tensor(steps.CYCLE)),
-        patch("numpy.random.beta", side_effect=cycle(steps.SHARES)),
-    ):
-        for batch in map(steps.fixed_batch, range(steps.STEPS)):
-            logged = model.update(
-                list(zip(batch.per_domain(batch.images), batch.per_domain(batch.labels), strict=True))
-            )
-            loss = next(value for key, value in logged.items() if key.endswith("loss"))
-            # CORAL logs its penalty apart from its loss.
-            found.append(round(loss + hparams.get("mmd_gamma", 0) * logged.get("penalty", 0), 6))
-    return found
+import test_domainbed as sweeps
 
 
 def means(sweep):
@@ -81,27 +43,42 @@ def means(sweep):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checkout", type=Path)
-    checkout = parser.parse_args().checkout
-    if not (checkout / "domainbed" / "algorithms.py").is_file():
-        parser.error(f"{checkout} has no domainbed/algorithms.py. Give the top folder of DomainBed's repository.")
-    sys.path.insert(0, str(checkout))
+def facts(checkout):
     from domainbed.hparams_registry import default_hparams
 
     with tempfile.TemporaryDirectory() as folder:
         sweeps.write_sweep_with_ties(Path(folder))
         tied = means(folder)
-    values = {
+    return {
         "learning rates": {name: default_hparams("ERM", name)["lr"] for name in ("VLCS", "ColoredMNIST")},
-        "losses": {name: losses(*algorithm) for name, algorithm in ALGORITHMS.items()},
         "means of the sample": means(checkout / "domainbed" / "misc" / "test_sweep_data"),
         "means of the sweep with ties": tied,
     }
-    path = Path(__file__).with_suffix(".json")
-    path.write_text(json.dumps(values, indent=1) + "\n", encoding="utf-8")
+
+
+def write(path, values):
+    """JSON with each list of numbers on one line."""
+    text = re.sub(r"\[[^][{}]*\]", lambda found: json.dumps(json.loads(found[0])), json.dumps(values, indent=1))
+    path.write_text(text + "\n", encoding="utf-8")
     print(f"Wrote {path}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("groups", nargs="*", help=f"write only these, of {', '.join(five_steps.GROUPS)}")
+    arguments = parser.parse_args()
+    checkout = arguments.checkout
+    if not (checkout / "domainbed" / "algorithms.py").is_file():
+        parser.error(f"{checkout} has no domainbed/algorithms.py. Give the top folder of DomainBed's repository.")
+    if unknown := set(arguments.groups) - set(five_steps.GROUPS):
+        parser.error(f"There is no group {', '.join(sorted(unknown))}. Choose from {', '.join(five_steps.GROUPS)}.")
+    sys.path.insert(0, str(checkout))
+    for group in arguments.groups or five_steps.GROUPS:
+        values = {name: case.theirs() for name, case in five_steps.cases(group).items()}
+        write(five_steps.FOLDER / f"{group}.json", values)
+    if not arguments.groups:
+        write(Path(__file__).with_suffix(".json"), facts(checkout))
 
 
 if __name__ == "__main__":

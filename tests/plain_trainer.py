@@ -16,6 +16,8 @@ class PlainTrainer:
             for name, o in method.optimizers().items()
         }
         self.optimizers = {name: make(parameters) for name, parameters in self.parameters.items()}
+        for name, optimized in method.optimizers().items():
+            self.optimizers[name].param_groups[0]["lr"] *= optimized.factor
         for module in method.modules():
             if isinstance(module, Method):
                 module.trainer = self

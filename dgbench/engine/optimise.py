@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -62,7 +63,10 @@ class ScheduledOptimizer:
             for (_, decay), parameters in alike.items()
         ]
         self._torch = optimized.make(groups) if optimized.make else self._from_protocol(groups, protocol)
-        self._rates = [group["lr"] * factor for group, (factor, _) in zip(self._torch.param_groups, alike, strict=True)]
+        self._rates = [
+            group["lr"] * factor * optimized.factor
+            for group, (factor, _) in zip(self._torch.param_groups, alike, strict=True)
+        ]
         self._rate_of = {p: rate for rate, group in zip(self._rates, groups, strict=True) for p in group["params"]}
 
     @staticmethod
@@ -112,7 +116,7 @@ class ScheduledOptimizer:
 
 def create_optimizers(method: Method, protocol: Protocol) -> dict[str, ScheduledOptimizer]:
     treatments = _treatments(method, protocol.optimizer.pretrained_factor)
-    made = {name: Optimized(_listed(o.parameters), o.span, o.make) for name, o in method.optimizers().items()}
+    made = {name: replace(o, parameters=_listed(o.parameters)) for name, o in method.optimizers().items()}
     return {
         name: ScheduledOptimizer(optimized, treatments, protocol)
         for name, optimized in made.items()

@@ -47,6 +47,7 @@ class Optimized:
         parameters: A module, a tensor, or several tensors.
         span: The fractions of the run between which its schedule runs, for a method with phases.
         make: Builds, from parameter groups, an optimiser in place of the protocol's. Declare that in `notes`.
+        factor: Multiplies all its rates. A later phase at another rate is a second optimiser of the same parameters.
 
     Example:
         def optimizers(self):
@@ -56,6 +57,7 @@ class Optimized:
     parameters: nn.Module | Iterable[Tensor] | Tensor
     span: tuple[float, float] = (0.0, 1.0)
     make: Callable[[list[dict[str, Any]]], torch.optim.Optimizer] | None = None
+    factor: float = 1.0
 
 
 class Method(Logs):

@@ -5,71 +5,12 @@ from functools import partial
 
 import pytest
 import torch
-from torch import nn
 from torch.distributions import Beta
 from torch.nn.functional import cross_entropy
 
-from dgbench import Batch, Task, Workspace
-from dgbench.nn import Backbone
+from five_steps import STEPS, fixed_batch, fixed_method
 from plain_trainer import PlainTrainer
-from support import DOMAINBED, make_batch, make_method
-
-REGISTRY = Workspace().registry
-STEPS, SIZE, CLASSES = 5, 6, 4
-CYCLE, SHARES = [2, 0, 1], [0.3, 0.8, 0.55]
-
-
-def scattered(shape, phase):
-    """Irregular values in [-1, 1] that depend on no random generator."""
-    return (torch.arange(math.prod(shape), dtype=torch.float64).square() * 0.37 + phase).sin().float().view(shape)
-
-
-class OneLayer(Backbone):
-    def __init__(self):
-        super().__init__(12, 12)
-        self.linear = nn.Linear(5, 12)
-
-    def forward(self, images):
-        return self.linear(images).tanh()
-
-
-def fixed_method(name, **options):
-    cls = REGISTRY.get("methods", name).cls
-    method = cls(Task(("a", "b", "c"), CLASSES, (SIZE,) * 3, (8, 8), SIZE, STEPS), cls.Options(**options), OneLayer())
-    fix_weights(method)
-    return method
-
-
-def fix_weights(model):
-    for number, parameter in enumerate(model.parameters()):
-        parameter.data = scattered(parameter.shape, number) / 2
-
-
-def fixed_batch(step):
-    domains, rows = torch.arange(3).repeat_interleave(SIZE), torch.arange(3 * SIZE)
-    images = scattered((3 * SIZE, 5), 10 + step) + domains[:, None] / 2
-    return Batch(images, (rows * rows // 3 + step) % CLASSES, domains, rows, 3, images, lambda: images)
-
-
-OPTIONS = {
-    "coral": {"weight": 3.0},
-    "dann": {"weight": 0.7, "width": 8, "alternate": True},
-    "groupdro": {"eta": 0.5},
-    "irm": {"weight": 100.0, "anneal": 0.4, "rescale": False},
-    "mixup": {},
-    "rsc": {},
-}
-
-
-@pytest.mark.parametrize("name", OPTIONS)
-def test_the_losses_are_domainbeds(name, monkeypatch):
-    """Five steps of Adam from the same weights, batches and draws. Each loss also checks the gradients before it."""
-    options, expected = OPTIONS[name], DOMAINBED["losses"][name]
-    monkeypatch.setattr(torch, "randperm", lambda count: torch.tensor(CYCLE))
-    monkeypatch.setattr(Beta, "sample", lambda self, shape: torch.tensor(SHARES))
-    adam = partial(torch.optim.Adam, lr=0.05, betas=(0.5, 0.9) if name == "dann" else (0.9, 0.999))
-    trainer = PlainTrainer(fixed_method(name, **options), adam)
-    assert [trainer.advance(fixed_batch(step)) for step in range(STEPS)] == pytest.approx(expected, rel=1e-4, abs=1e-5)
+from support import make_batch, make_method
 
 
 @pytest.mark.parametrize(("joint", "passes"), [(False, 3), (True, 1)])
