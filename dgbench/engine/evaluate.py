@@ -69,10 +69,7 @@ def evaluate(
     scorer = Scorer(folder, record, data, workspace, runtime or Runtime())
     if branch is not None:
         branch = find_domain([domain for domain in record.dataset.domains if domain.name in spec.source_names], branch)
-    targets = scorer.unseen() if target is None else find_domains(data.domains, target)
-    if not targets and split == "test":
-        raise UserError(f"Run {record.id} trained on every domain. Pass --split val, or --dataset with another one.")
-    evaluations = scorer.score(targets or spec.source_names, split, branch, adapt)
+    evaluations = scorer.score(scorer.targets(target, split), split, branch, adapt)
     return [Outcome(record, evaluation) for evaluation in evaluations]
 
 
@@ -160,6 +157,16 @@ class Scorer:
         record = self._record
         return with_plugins_of(record.spec, self._workspace, ["methods"], self._folder, record.code).registry
 
+    def targets(self, target: str | Sequence[str] | None, split: EvalSplit) -> tuple[str, ...]:
+        """The domains that the user names, or else those that the run has not seen."""
+        record = self._record
+        targets = self.unseen() if target is None else find_domains(self._dataset.domains, target)
+        if not targets and split == "test":
+            raise UserError(
+                f"Run {record.id} trained on every domain. Pass --split val, or --dataset with another one."
+            )
+        return targets or record.spec.source_names
+
     def unseen(self) -> tuple[str, ...]:
         adapted = self._record.spec.unlabelled
         if adapted and not self._foreign:
@@ -176,6 +183,19 @@ class Scorer:
         """Store and return the selected weights' scores. The last weights' are stored too, except for one branch."""
         record, spec = self._record, self._record.spec
         assert record.selected and record.last
+        questions = self.questions(domains, split, branch, adapt)
+        clear_abandoned(self._folder.path)
+        with explaining_out_of_memory(), model.naming(spec.name):
+            selected = self._answer(questions, record.selected, "selected")
+            if branch is None and self._folder.has(record.last.file):
+                self._answer(questions, record.last, "last")
+        return selected
+
+    def questions(
+        self, domains: Sequence[str], split: EvalSplit, branch: str | None = None, adapt: str | None = None
+    ) -> list[_Question]:
+        """Which images of each domain to score. Any that the run may have trained on are refused here."""
+        record, spec = self._record, self._record.spec
         seen = [name for name in domains if name in self._sources]
         if seen and split == "test":
             raise UserError(
@@ -184,13 +204,7 @@ class Scorer:
             )
         unseen = [name for name in domains if name not in seen]
         indices = index_for_scoring(spec, self._dataset, seen, unseen, self._workspace)
-        questions = [self._question(indices[name], split, branch, adapt) for name in domains]
-        clear_abandoned(self._folder.path)
-        with explaining_out_of_memory(), model.naming(spec.name):
-            selected = self._answer(questions, record.selected, "selected")
-            if branch is None and self._folder.has(record.last.file):
-                self._answer(questions, record.last, "last")
-        return selected
+        return [self._question(indices[name], split, branch, adapt) for name in domains]
 
     def _question(
         self, index: DomainIndex, split: EvalSplit, branch: str | None, adapt: Adaptation | None
