@@ -9,4 +9,5 @@ class PluginFolders(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # An editable install reads them from the checkout, and a copy would hide the package itself.
         if version != "editable":
-            build_data["force_include"] |= {folder: f"dgbench/{folder}" for folder in ("methods", "datasets")}
+            folders = ("adaptations", "datasets", "methods")
+            build_data["force_include"] |= {folder: f"dgbench/{folder}" for folder in folders}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dgbench.plumbing.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from dgbench.adaptation import Adaptation as Adaptation
     from dgbench.branched import Branched as Branched
     from dgbench.data.download.run import download as download
     from dgbench.dataset import Arrays as Arrays
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from dgbench.wrapper import Wrapper as Wrapper
 
 _EXPORTS = {
+    "adaptation": ("Adaptation",),
     "branched": ("Branched",),
     "data.download.run": ("download",),
     "tools.inspection": ("inspect",),

@@ -1,94 +1,150 @@
-"""Test-time adaptation. It reads a target's images without their labels, so its scores are no generalisation results.
-
-AdaBN (Li et al., Revisiting Batch Normalization for Practical Domain Adaptation, ICLR Workshops 2017) replaces the
-normalisation layers' statistics by those of all the images, and then predicts as usual. Tent (Wang et al., Tent: Fully
-Test-Time Adaptation by Entropy Minimization, ICLR 2021) normalises each batch by its own statistics, and after
-predicting it takes one step on γ and β against the predictions' entropy.
-
-A layer with a branch for each source adapts every branch that the prediction uses. All other layers stay in eval mode.
-"""
+"""Running an adaptation plugin on a model. It reads a site's images, so its scores are no generalisation results."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dgbench.data.feed.batches import Samples
-from dgbench.data.feed.randomness import generator
-from dgbench.engine.device import cuda_settings
+from dgbench import brackets, options
+from dgbench.adaptation import Adaptation
+from dgbench.data.feed.batches import Feed, Pool, Samples
+from dgbench.data.feed.randomness import derive_seed, generator
+from dgbench.engine.device import Device, cuda_settings
 from dgbench.engine.predict import predict_batches, predict_rows, reported
-from dgbench.errors import Unsupported
-from dgbench.method import Method
-from dgbench.nn.adversarial import entropy
-from dgbench.nn.statistics import batch_average, norm_layers
+from dgbench.errors import UserError
+from dgbench.method import Batch, Method
+from dgbench.plugins import Plugin, Registry
 from dgbench.plumbing.progress import Update
+from dgbench.protocols.schema import Protocol
 from dgbench.wrapper import innermost
 
-Adaptation = Literal["adabn", "tent"]
 Forward = Callable[[Tensor], Tensor]
 
-VERSION = 1
-"""Part of an adapted evaluation's key. Raise it with any change here that alters a score."""
-BATCH_SIZE = 64
-TENT_RATE = 1e-3
+_BATCH_SIZE = 64
+_SHOTS = 10
 
 
-def check_adaptable(method: Method, adaptation: Adaptation) -> None:
-    backbone = innermost(method).backbone
-    if backbone.fixed or not norm_layers(method):
-        raise Unsupported(
-            f"trained on {backbone.name}, with no BN layers for {adaptation} to adapt. Leave out --adapt."
-        )
+@dataclass(frozen=True)
+class Chosen:
+    """An adaptation with its options."""
+
+    plugin: Plugin
+    options: Any
+
+    @classmethod
+    def named(cls, text: str, registry: Registry, settings: Mapping[str, Any] | None = None) -> "Chosen":
+        """From NAME or NAME[KEY=VALUE], or from a `label`."""
+        if not (name := brackets.parse(text)):
+            raise UserError(f"Cannot read the adaptation '{text}'. Write NAME or NAME[KEY=VALUE,KEY=VALUE], in quotes.")
+        plugin = registry.get("adaptations", name.method)
+        if name.version not in (None, plugin.version):
+            raise UserError(f"{plugin.name} is now version {plugin.version}. Leave out @{name.version} to use that.")
+        values = {**(settings or {}), **name.options}
+        return cls(plugin, options.apply(plugin.cls.Options(), values, f"{plugin.name} option"))
+
+    @classmethod
+    def for_scoring(cls, text: str, registry: Registry) -> "Chosen":
+        chosen = cls.named(text, registry)
+        if chosen.plugin.cls.needs_labels:
+            name = chosen.plugin.name
+            raise UserError(
+                f"{name} trains on labels, so it cannot adapt to the images that it is scored on. "
+                f"Use `dgbench adapt RUN IMAGES --method {name}`, which keeps some apart."
+            )
+        return chosen
+
+    @property
+    def label(self) -> str:
+        """What its scores are stored under. Scores with one label share a table, so it tells versions apart."""
+        first = self.plugin.built_in and self.plugin.version == "1"
+        name = brackets.row_name(self.plugin.name, options.changes(self.options))
+        return name if first else f"{name}@{self.plugin.version}"
+
+    @property
+    def batch_size(self) -> int:
+        return getattr(self.options, "batch_size", _BATCH_SIZE)
+
+    @property
+    def shots(self) -> int:
+        return getattr(self.options, "shots", _SHOTS)
+
+    @torch.no_grad()
+    def on(self, method: Method, forward: Forward) -> Adaptation:
+        """It alters `method`, which must therefore be loaded anew for any other use."""
+        return self.plugin.cls(method, self.options, forward)
 
 
+class SiteImages:
+    """Some rows of a domain, as the `Site` of an adaptation. `labelled` are those that it may train on."""
+
+    def __init__(
+        self,
+        method: Method,
+        samples: Samples,
+        rows: np.ndarray,
+        batch_size: int,
+        update: Update | None = None,
+        labelled: tuple[Pool, Protocol] | None = None,
+    ) -> None:
+        self._task, self._normalise = method.task, innermost(method).backbone.normalise
+        self._samples, self._batch_size, self._update, self._feed = samples, batch_size, update, None
+        # Rows are often sorted by class, and a batch of one class has useless statistics.
+        self.order = generator(method.task.seed, "adapt").permutation(len(rows))
+        self._rows = rows[self.order]
+        if labelled:
+            protocol = replace(labelled[1], batch_size=batch_size)
+            self._feed = Feed([labelled[0]], None, protocol, method.task.seed, self._normalise)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def batches(self) -> Iterator[Tensor]:
+        """Of nearly equal size: a last one of a few images would have poor statistics, and count as much."""
+        parts = np.array_split(self._rows, math.ceil(len(self) / self._batch_size))
+        batches = (torch.cat(list(self._samples.plain(part, self._task.image_size, self._normalise))) for part in parts)
+        return reported(batches, self._update)
+
+    def draw(self, step: int) -> Batch:
+        if not self._feed:
+            raise UserError("The adaptation calls site.draw, so its class must set needs_labels = True.")
+        if self._update:
+            self._update(0, f"step {step + 1}")
+        return self._feed.batch(step)
+
+
+@torch.no_grad()
 @cuda_settings()
+def adapt_weights(chosen: Chosen, method: Method, forward: Forward, site: SiteImages, device: Device) -> None:
+    _started(chosen, method, forward, site, device).adapt()
+    method.eval()
+
+
 def predict_adapted(
-    adaptation: Adaptation,
+    chosen: Chosen,
     method: Method,
     forward: Forward,
     samples: Samples,
     rows: np.ndarray,
+    device: Device,
     update: Update | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """As `predict_rows`. It alters `method`, which must therefore be loaded anew for any other use."""
-    # Rows are often sorted by class, and a batch of one class has useless statistics.
-    order = generator(method.task.seed, "adapt").permutation(len(rows))
-    batches = _batches(method, samples, rows[order])
-    for layer in norm_layers(method):
-        layer.training = True  # those that training kept frozen too
-    if adaptation == "adabn":
-        batch_average(method, forward, reported(batches, update, "estimating statistics"))
-        return predict_rows(method.eval(), forward, samples, rows, update)
-    logits, observed = predict_batches(method, _tent(method, forward), reported(batches, update), samples.device)
-    back = torch.from_numpy(order.argsort())
+    site = SiteImages(method, samples, rows, chosen.batch_size, update)
+    if chosen.plugin.cls.step is Adaptation.step:
+        adapt_weights(chosen, method, forward, site, device)
+        return predict_rows(method, forward, samples, rows, update)
+    step = _started(chosen, method, forward, site, device).step
+    logits, observed = predict_batches(method, step, site.batches(), samples.device)
+    back = torch.from_numpy(site.order.argsort())
     return logits[back], {name: values[back] for name, values in observed.items()}
 
 
-def _batches(method: Method, samples: Samples, rows: np.ndarray) -> Iterator[Tensor]:
-    """Batches of nearly equal size: a last one of a few images would have poor statistics, and count as much."""
-    for part in np.array_split(rows, math.ceil(len(rows) / BATCH_SIZE)):
-        yield torch.cat(list(samples.plain(part, method.task.image_size, innermost(method).backbone.normalise)))
-
-
-def _tent(method: Method, forward: Forward) -> Forward:
-    """`forward`, which now learns from each batch after predicting it."""
-    method.requires_grad_(False)
-    affine = [p.requires_grad_() for layer in norm_layers(method) for p in (layer.weight, layer.bias) if p is not None]
-    if not affine:
-        raise Unsupported("has BN layers without γ and β, so tent has nothing to train. Try --adapt adabn.")
-    optimizer = torch.optim.Adam(affine, TENT_RATE)
-
-    @torch.enable_grad()
-    def predict_and_learn(images: Tensor) -> Tensor:
-        logits = forward(images)
-        if not logits.requires_grad:
-            raise Unsupported("predicts without a gradient, which tent needs. Try --adapt adabn.")
-        entropy(logits).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return logits.detach()
-
-    return predict_and_learn
+def _started(chosen: Chosen, method: Method, forward: Forward, site: SiteImages, device: Device) -> Adaptation:
+    device.seed(derive_seed(method.task.seed, "adapt"))
+    adaptation = chosen.on(method, forward)
+    adaptation.site = site
+    return adaptation

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import safetensors.numpy
@@ -18,14 +18,13 @@ from dgbench.data.catalogue import open_dataset
 from dgbench.data.index import DomainIndex, index_domain
 from dgbench.dataset import Dataset, find_domain, find_domains
 from dgbench.engine import model
-from dgbench.engine.adapt import VERSION as ADAPTATION_VERSION
-from dgbench.engine.adapt import Adaptation, check_adaptable, predict_adapted
+from dgbench.engine.adapt import Chosen, predict_adapted
 from dgbench.engine.device import Runtime, explaining_out_of_memory
 from dgbench.engine.independence import Examiner
 from dgbench.engine.inputs import dataset_of, index_for_scoring, load_samples, rows_of
 from dgbench.engine.plan import find_methods
 from dgbench.engine.provenance import with_plugins_of
-from dgbench.errors import DgbenchError, UserError, offered, unknown
+from dgbench.errors import DgbenchError, UserError, offered
 from dgbench.method import Method
 from dgbench.plugins import Registry
 from dgbench.plumbing import progress
@@ -46,7 +45,7 @@ def evaluate(
     split: EvalSplit = "test",
     dataset: str | None = None,
     branch: str | None = None,
-    adapt: Adaptation | None = None,
+    adapt: str | None = None,
     workspace: Workspace | None = None,
     runtime: Runtime | None = None,
 ) -> list[Outcome]:
@@ -56,12 +55,11 @@ def evaluate(
 
     `run` is an id, a unique prefix of one, or a run's folder. `target` is by default every domain that the run has not
     seen, and may be a source if `split` is "val". `dataset` says where the data is now, or names other data. `branch`
-    predicts with one source's branch alone. `adapt`, "adabn" or "tent", first adapts a copy of the weights to each
-    target's unlabelled images; such scores are stored apart.
+    predicts with one source's branch alone. `adapt`, such as "tent" or "t3a[keep=20]", first adapts a copy of the
+    weights to each target's unlabelled images; such scores are stored apart.
     """
-    if adapt not in (None, *get_args(Adaptation)):
-        raise unknown("adaptation", str(adapt), get_args(Adaptation))
     workspace = workspace or Workspace()
+    adapt = adapt and Chosen.for_scoring(adapt, workspace.registry).label
     folder, record = find_finished(run, workspace.results)
     spec = record.spec
     workspace = with_plugins_of(spec, workspace, ["datasets"], folder, record.code)
@@ -110,7 +108,7 @@ class _Question:
     source: int | None
     """The domain's number among the run's sources, if it is one."""
     branch: str | None
-    adaptation: Adaptation | None
+    adaptation: str | None
     foreign: bool
 
     @property
@@ -119,7 +117,7 @@ class _Question:
 
     def key(self, weights: Model) -> str:
         images = [self.index.name, self.index.fingerprint, digest([self.scored.tolist(), self.val.tolist()])]
-        adapted = [self.adaptation, ADAPTATION_VERSION] if self.adaptation else []
+        adapted = [self.adaptation, 1] if self.adaptation else []  # the label holds any later version
         # The run's record holds the version of its own data set, but not that of another.
         foreign = ["foreign", *filter(None, [self.index.generator])] if self.foreign else []
         return digest([weights.weights_sha256, images, self.split, self.branch, *adapted, *foreign])[:16]
@@ -178,7 +176,7 @@ class Scorer:
         domains: Sequence[str],
         split: EvalSplit = "test",
         branch: str | None = None,
-        adapt: Adaptation | None = None,
+        adapt: str | None = None,
     ) -> list[Evaluation]:
         """Store and return the selected weights' scores. The last weights' are stored too, except for one branch."""
         record, spec = self._record, self._record.spec
@@ -206,9 +204,7 @@ class Scorer:
         indices = index_for_scoring(spec, self._dataset, seen, unseen, self._workspace)
         return [self._question(indices[name], split, branch, adapt) for name in domains]
 
-    def _question(
-        self, index: DomainIndex, split: EvalSplit, branch: str | None, adapt: Adaptation | None
-    ) -> _Question:
+    def _question(self, index: DomainIndex, split: EvalSplit, branch: str | None, adapt: str | None) -> _Question:
         spec = self._record.spec
         source = spec.source_names.index(index.name) if index.name in self._sources else None
         if source is not None and index.fingerprint != spec.sources[source].fingerprint:
@@ -260,13 +256,12 @@ class Scorer:
     ) -> tuple[Tensor, dict[str, Tensor], bool | None]:
         """The logits, the observations, and whether the method adapted by itself."""
         spec, index, rows, adaptation = self._record.spec, question.index, question.rows, question.adaptation
-        if adaptation:
-            check_adaptable(method, adaptation)
         samples = load_samples(index, spec, method, self._device.torch_device, self._workspace.cache)
         doing, forward = "Adapting to" if adaptation else "Scoring", partial(question.forward, spec=spec)
         with progress.task(f"{doing} {index.name} ({which} weights)", len(rows)) as update:
             if adaptation:
-                return *predict_adapted(adaptation, method, forward(method), samples, rows, update), None
+                chosen = Chosen.for_scoring(adaptation, self._workspace.registry)
+                return *predict_adapted(chosen, method, forward(method), samples, rows, self._device, update), None
             return Examiner(partial(self._load, weights), forward, samples, rows, self._device).predict(method, update)
 
     def _compute(self, question: _Question, method: Method, weights: Model, which: str) -> Evaluation:

@@ -56,6 +56,14 @@ class Plan:
     targets: tuple[str, ...]
     branches: tuple[str, ...] = ()
     """The sources whose branches are also scored alone."""
+    adaptations: tuple[str, ...] = ()
+    """The labels of the adaptations that the targets are also scored with."""
+    adaptation_paths: tuple[str, ...] = ()
+    """The user's files that those come from."""
+
+    @property
+    def plugin_paths(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.spec.labels.plugin_paths, *self.adaptation_paths)))
 
 
 def plan(request: Request, workspace: Workspace) -> Plan:

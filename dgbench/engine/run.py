@@ -4,9 +4,7 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
-from dgbench.engine.adapt import Adaptation
 from dgbench.engine.device import Runtime
 from dgbench.engine.evaluate import Scorer
 from dgbench.engine.forecast import warn_if_long
@@ -61,11 +59,13 @@ def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: b
     evaluations = scorer.score(planned.targets)
     for source in planned.branches:
         scorer.score(planned.targets, branch=source)
+    for adaptation in planned.adaptations:
+        scorer.score(planned.targets, adapt=adaptation)
     for domain, branch, adaptation in lost:
         try:
             if all(domain != known.name for known in dataset.domains):
                 raise UserError(f"{dataset.name} no longer has that domain.")
-            scorer.score([domain], branch=branch, adapt=cast(Adaptation | None, adaptation))
+            scorer.score([domain], branch=branch, adapt=adaptation)
         except UserError as error:
             log.warning("Run %s has new weights, so it has lost its score on %s. %s", record.id, domain, error)
     return [replace(outcome, evaluation=evaluation) for evaluation in evaluations] or [outcome]

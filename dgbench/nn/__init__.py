@@ -8,7 +8,7 @@ from dgbench.nn.networks import AlexNet, Backbone, LeNet, ResNet
 from dgbench.nn.norm import Norm, on_branch
 from dgbench.nn.precision import in_float32
 from dgbench.nn.primitive import normalise, pool_moments
-from dgbench.nn.statistics import batch_average, live_layers
+from dgbench.nn.statistics import batch_average, live_layers, use_batch_statistics
 from dgbench.nn.style import split_style
 from dgbench.nn.surgery import freeze, freeze_batch_norm, replace_batch_norm, set_mode
 from dgbench.nn.svm import fit_svm
@@ -39,4 +39,5 @@ __all__ = [
     "set_mode",
     "split_style",
     "to_device",
+    "use_batch_statistics",
 ]

@@ -1,4 +1,4 @@
-"""Finding methods and data sets: the built-in files, the user's files, and installed packages."""
+"""Finding methods, data sets and adaptations: the built-in files, the user's files, and installed packages."""
 
 import logging
 import os
@@ -22,7 +22,8 @@ from dgbench.plumbing.files import digest, file_digest, user_path
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["methods", "datasets"]
+Kind = Literal["methods", "datasets", "adaptations"]
+NOUNS: dict[Kind, str] = {"methods": "method", "datasets": "data set", "adaptations": "adaptation"}
 C = TypeVar("C", bound=type)
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")
 
@@ -82,7 +83,7 @@ def register(
     bibtex: str = "",
     family: str = "",
 ) -> Callable[[C], C]:
-    """Name a method, wrapper or data set, as in `@register("my-idea", files=["prototypes.npy"])`.
+    """Name a method, wrapper, data set or adaptation, as in `@register("my-idea", files=["prototypes.npy"])`.
 
     Args:
         name: What commands, CSV and JSON call it.
@@ -105,18 +106,13 @@ def register(
     def decorate(cls: Any) -> Any:
         frame = sys._getframe(1)
         running, file = Code.running(frame), Path(frame.f_code.co_filename).resolve()
-        if not issubclass(cls, Dataset):
-            from dgbench.method import Method
-
-            if not issubclass(cls, Method):
-                raise TypeError(f"{cls.__name__} must subclass dgbench.Method or dgbench.Dataset")
+        kind = _kind_of(cls)
         if version is None and not (running or file.is_file()):
             raise ValueError(f"'{name}' has no source file to identify it by: pass version= to register")
         if "__dataclass_fields__" not in vars(cls.Options):
             raise TypeError(f"{cls.__name__}.Options needs the decorator @dataclass(frozen=True)")
         cls.Options()  # fails here, with the file and line, unless every option has a default
         cls.name = name
-        kind: Kind = "datasets" if issubclass(cls, Dataset) else "methods"
         callers = _callers(frame)
         data = {path: _data_hash(path) for path in (file.parent / user_path(each) for each in named)}
 
@@ -140,6 +136,17 @@ def register(
         return cls
 
     return decorate
+
+
+def _kind_of(cls: type) -> Kind:
+    if issubclass(cls, Dataset):
+        return "datasets"
+    from dgbench.adaptation import Adaptation  # these two import torch, which a table's data sets must not
+    from dgbench.method import Method
+
+    if not issubclass(cls, Method | Adaptation):
+        raise TypeError(f"{cls.__name__} must subclass dgbench.Method, dgbench.Dataset or dgbench.Adaptation")
+    return "methods" if issubclass(cls, Method) else "adaptations"
 
 
 def _callers(frame: FrameType | None) -> list[Path]:
@@ -256,9 +263,8 @@ class Registry:
         if len(matches) > 1:
             raise UserError(f"'{name}' is registered by both {matches[0].file} and {matches[1].file}. Rename one.")
         if not matches:
-            noun = "method" if kind == "methods" else "data set"
             more = " ".join(f"It may be in a plugin that failed to import: {why}" for why in self.failures.values())
-            raise unknown(noun, name, [plugin.name for plugin in plugins], more=more)
+            raise unknown(NOUNS[kind], name, [plugin.name for plugin in plugins], more=more)
         matches[0].code.activate()
         return matches[0]
 

@@ -168,15 +168,17 @@ class StoredRun:
     def id(self) -> str:
         return self.record.id
 
-    def target_evaluations(self, model: Model | None, branch: str | None = None) -> list[Evaluation]:
-        """The unadapted scores of these weights, or of one of their branches, on the data set's own unseen domains."""
+    def target_evaluations(
+        self, model: Model | None, branch: str | None = None, adaptation: str | None = None
+    ) -> list[Evaluation]:
+        """The scores of these weights, or of one branch, on the data set's own unseen domains. By default unadapted."""
         return [
             evaluation
             for evaluation in self.evaluations
             if model and evaluation.weights_sha256 == model.weights_sha256
             if evaluation.split == "test"
-            and evaluation.branch == branch
-            and not (evaluation.foreign or evaluation.adaptation)
+            and (evaluation.branch, evaluation.adaptation) == (branch, adaptation)
+            and not evaluation.foreign
         ]
 
 

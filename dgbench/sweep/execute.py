@@ -92,7 +92,7 @@ def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: 
         surveyed.fill_caches(workspace.cache)
         jobs = []
         for run in surveyed.pending:
-            plugins = tuple(stored[path] for path in run.plan.spec.labels.plugin_paths)
+            plugins = tuple(stored[path] for path in run.plan.plugin_paths)
             folders = workspace.data, workspace.results, scratch
             replaces = Store(workspace.results).folder(run.plan.spec.id).intact_record() if run.anew else None
             jobs.append(Job(run.plan, runtime, *folders, plugins=plugins, keep=run.keep, replaces=replaces))
@@ -106,7 +106,7 @@ def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: 
 
 def _stored_plugins(surveyed: Survey, workspace: Workspace) -> dict[str, Source]:
     """By their paths. Workers run the stored source, so that an edit does not disturb the runs that still wait."""
-    paths = {path for run in surveyed.pending for path in run.plan.spec.labels.plugin_paths}
+    paths = {path for run in surveyed.pending for path in run.plan.plugin_paths}
     plugins = {str(plugin.code.entry): plugin for plugin in workspace.registry.from_paths}
     if missing := paths - plugins.keys():
         raise UserError(f"The runs were planned with the plugin {min(missing)}. Give the workspace that has it.")

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from dgbench.data.catalogue import open_dataset
 from dgbench.dataset import Dataset, find_domains
+from dgbench.engine.adapt import Chosen
 from dgbench.engine.like import Earlier
 from dgbench.engine.plan import Plan, Request, choose_domains, draft, find_methods, method_specs, settled
 from dgbench.errors import UserError, unknown
@@ -55,6 +56,8 @@ class Sweep:
     """The row that the table will compare with. Planning only checks that its method is there."""
     like: PathLike | None = None
     """An earlier run. Its protocol, options and searched values apply wherever the fields above give none."""
+    adapt: str | Sequence[str] = ()
+    """Adaptations to score every run with as well, such as "t3a[keep=20],tent". Each gets tables of its own."""
 
 
 def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
@@ -63,6 +66,7 @@ def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
         raise UserError("--seeds and --trials must be at least 1, and --seed at least 0.")
     if request.select not in get_args(Select):
         raise unknown("selection rule", request.select, get_args(Select))
+    adaptations = [Chosen.for_scoring(text, workspace.registry) for text in naming.split(request.adapt)]
     earlier = None if request.like is None else Earlier.find(request.like, workspace)
     if earlier and earlier.spec.trial and request.trials > 1:
         raise UserError(
@@ -101,7 +105,12 @@ def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
     ]
     seeds = range(request.first_seed, request.first_seed + request.seeds)
     drafts = [Plan(replace(run.spec, seed=seed), run.targets) for seed in seeds for run in trials]
-    return merged(settled(drafts, workspace))
+    labels = tuple(dict.fromkeys(chosen.label for chosen in adaptations))
+    paths = tuple(str(each.plugin.code.entry) for each in adaptations if each.plugin in workspace.registry.from_paths)
+    return [
+        replace(planned, adaptations=labels, adaptation_paths=paths) if planned.spec.role == "main" else planned
+        for planned in merged(settled(drafts, workspace))
+    ]
 
 
 def limit_runs(count: int, flags: str) -> None:

@@ -13,6 +13,7 @@ from rich.filesize import decimal
 from dgbench.data.feed.cache import cache_key, cached_images
 from dgbench.data.index import DomainIndex, index_domain
 from dgbench.engine import model
+from dgbench.engine.adapt import Chosen
 from dgbench.engine.inputs import Sources, dataset_of, scored_images
 from dgbench.engine.plan import Plan, selected_otherwise
 from dgbench.engine.provenance import own_plugins
@@ -111,7 +112,7 @@ def survey(
                 pending = Pending(planned, keep, anew=True)
             if pending:
                 found.pending.append(pending)
-                found.results_bytes += _bytes(pending, facts.weights_bytes(spec, indices), indices)
+                found.results_bytes += _bytes(pending, facts.weights_bytes(planned, indices), indices)
                 found.caches |= facts.new_caches(spec.conditions, indices)
             update(done)
     if facts.refusals:
@@ -138,16 +139,16 @@ def _pending(
         return None
     run = StoredRun(folder, record, folder.evaluations())
 
-    def lacks(weights: Model, branch: str | None = None) -> bool:
-        found = run.target_evaluations(weights, branch)
+    def lacks(weights: Model, branch: str | None = None, adaptation: str | None = None) -> bool:
+        found = run.target_evaluations(weights, branch, adaptation)
         # 0.1.0 did not examine whether a plugin adapts to the test images, which takes only the weights.
-        examined = [e for e in found if e.adapted_itself is not None]
+        examined = [e for e in found if e.adapted_itself is not None or adaptation]
         if len(examined) < len(found) and folder.has(weights.file):
             found = examined if any(p.kind == "methods" for p in own_plugins(record.spec, registry)) else found
         return not {(e.domain.fingerprint, size) for e in found for size in (e.scores.images, None)}.issuperset(wanted)
 
     needed = [record.selected, record.last] if needs_last or folder.has(record.last.file) else [record.selected]
-    unscored = [weights for weights in needed if lacks(weights)]
+    unscored = [weights for weights in needed for each in (None, *planned.adaptations) if lacks(weights, None, each)]
     unscored += [record.selected for branch in planned.branches if lacks(record.selected, branch)]
     if not unscored and set(selected_otherwise(record, registry)).issubset(record.notes):
         return None
@@ -162,7 +163,12 @@ def _bytes(pending: Pending, weights: int, indices: dict[str, DomainIndex]) -> i
     images = sum(len(indices[target]) for target in pending.plan.targets)
     predictions = images * (4 * len(spec.classes) + _BYTES_PER_IMAGE_ID_AND_LABEL)
     copies = {"none": 0, "selected": 1, "all": 2}[pending.keep]
-    return copies * weights + 2 * predictions + _BYTES_PER_STEP * spec.protocol.steps + _RECORD_BYTES
+    return (
+        copies * weights
+        + 2 * (1 + len(pending.plan.adaptations)) * predictions
+        + _BYTES_PER_STEP * spec.protocol.steps
+        + _RECORD_BYTES
+    )
 
 
 def _warn_if_short_of_space(needed: int, results: Path) -> None:
@@ -212,8 +218,9 @@ class _Facts:
                     found[key] = index, protocol
         return found
 
-    def weights_bytes(self, spec: RunSpec, indices: dict[str, DomainIndex]) -> int:
-        """Builds the method, as its first run would, and notes a refusal."""
+    def weights_bytes(self, planned: Plan, indices: dict[str, DomainIndex]) -> int:
+        """Builds the method, as its first run would, and notes a refusal of it or of an adaptation."""
+        spec = planned.spec
         if spec.dataset is None and (data := (spec.sources, spec.protocol.holdout)) not in self._checked:
             self._checked.add(data)
             Sources(spec, self._workspace)  # refuses a domain of the user's that is too small to split
@@ -224,6 +231,9 @@ class _Facts:
                 images = [indices[name].splits.count("train") for name in spec.source_names]
                 method = model.build(spec, images, self._workspace.registry, data=None)
                 self._sizes[key] = sum(tensor.nbytes for tensor in method.state_dict().values())
+                with model.naming(spec.name):
+                    for label in planned.adaptations:
+                        Chosen.named(label, self._workspace.registry).on(method.eval(), method.predict)
             except UserError as refusal:
                 role = "As a leave-one-out helper, which has one source fewer, " if spec.role == "helper" else ""
                 self.refusals.setdefault(spec.name, f"{role}{refusal}")

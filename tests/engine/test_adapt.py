@@ -6,9 +6,10 @@ import torch
 from torch import nn
 from torch.distributions import Categorical
 
-from dgbench import UserError, evaluate, run
+from dgbench import Runtime, UserError, Workspace, evaluate, run
 from dgbench.data.feed import batches
-from dgbench.engine.adapt import predict_adapted
+from dgbench.engine.adapt import Chosen, predict_adapted
+from dgbench.engine.embed import features_of
 from dgbench.engine.evaluate import _Question
 from dgbench.plumbing.files import digest
 from dgbench.results.store import Store
@@ -21,7 +22,10 @@ def adapt(adaptation, method):
     """The logits, all the images, and the batches in the order in which they were shown."""
     pixels = np.random.default_rng(0).integers(0, 100, (len(ROWS), 16, 16, 3)) + ROWS.reshape(-1, 1, 1, 1)
     store, shown = batches.Samples(pixels.astype(np.uint8), torch.device("cpu")), []
-    logits, _ = predict_adapted(adaptation, method.eval(), lambda x: shown.append(x) or method.predict(x), store, ROWS)
+    chosen, device = Chosen.named(adaptation, Workspace().registry), Runtime("cpu").open()
+    logits, _ = predict_adapted(
+        chosen, method.eval(), lambda x: shown.append(x) or method.predict(x), store, ROWS, device
+    )
     return logits, torch.cat(list(store.plain(ROWS, (16, 16), method.backbone.normalise))), shown
 
 
@@ -66,7 +70,26 @@ def test_tent_trains_gamma_and_beta_of_every_branch_and_nothing_else(name):
         assert moved.flatten(1).any(1).all() if affine else not moved.any(), key
 
 
-@pytest.mark.parametrize("adaptation", ["adabn", "tent"])
+@pytest.mark.parametrize("keep", [3, 0])
+@pytest.mark.parametrize("name", ["bn", "dsbn"])
+def test_t3a_answers_with_each_classs_surest_features_so_far(name, keep):
+    method = make_method(name, size=16).eval().requires_grad_(False)
+    logits, images, (_, *shown) = adapt(f"t3a[keep={keep},batch_size=20]", method)
+    head, supports = method.head, list(method.head.weight)
+    for batch in shown:
+        features = features_of(method, batch)
+        supports += list(features)
+        rows = []
+        for label in range(5):
+            own = [z for z in supports if head(z).argmax() == label]
+            own.sort(key=lambda z: Categorical(logits=head(z).double()).entropy())
+            total = sum((z / z.norm() for z in own[: keep or None]), torch.zeros(head.in_features))
+            rows.append(total / total.norm().clamp(min=1e-12))
+        found = logits[torch.cdist(batch.flatten(1), images.flatten(1)).argmin(1)]
+        torch.testing.assert_close(found, features @ torch.stack(rows).T, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("adaptation", ["adabn", "tent", "t3a[keep=5]"])
 def test_an_adapted_score_is_labelled_and_stored_apart_and_the_run_is_unchanged(adaptation, cli, workspace):
     (plain,) = run(tiny("dson+swad", {"protocol.image_size": 8, "protocol.steps": 2}))
     folder = Store(workspace.results).folder(plain.run)
@@ -118,3 +141,18 @@ def test_a_run_without_bn_layers_is_refused(settings, cli):
 def test_an_unknown_adaptation_is_refused():
     with pytest.raises(UserError, match="Did you mean 'tent'"):
         evaluate("any", adapt="tnet")
+
+
+def test_an_adaptation_that_needs_labels_cannot_be_scored_on_the_target():
+    with pytest.raises(UserError, match="dgbench adapt RUN IMAGES --method finetune"):
+        evaluate("any", adapt="finetune")
+
+
+def test_a_sweep_scores_with_each_adaptation_in_a_table_of_its_own(cli):
+    words = ["sweep", "demo", "--methods", "bn", "--targets", "ink", "--workers", 0, "--steps", 2, "--image-size", 8]
+    assert "adaptation" not in cli(*words).out
+    found = cli(*words, "--adapt", "t3a[keep=20],tent")
+    assert "1 to do" in found.err and "by t3a[keep=20], which" in found.out and "by tent, which" in found.out
+    assert "0 to do" in cli(*words, "--adapt", "tent,T3A[keep=20.0]").err
+    refused = cli(*words, "--adapt", "tent", "--set", "protocol.fixed_features=true")
+    assert refused.code == 2 and "no BN layers for tent" in refused.err and "Nothing was trained" in refused.err

@@ -241,10 +241,12 @@ def _outputs():
 
 def _registered():
     registry = Workspace(plugins=[]).registry
-    for kind, noun in (("methods", "method"), ("datasets", "data set")):
+    for kind, noun in (("methods", "method"), ("adaptations", "adaptation"), ("datasets", "data set")):
         for plugin in (plugin for plugin in registry.all(kind) if plugin.built_in):
             yield from (f"{noun} {name}" for name in (plugin.name, *plugin.aliases))
             yield from (f"{noun} {plugin.name} option {key}" for key in options.flatten(plugin.cls.Options()))
+    scored = (plugin for plugin in registry.all("adaptations") if plugin.built_in and not plugin.cls.needs_labels)
+    yield from (f"$ dgbench eval --adapt {plugin.name}" for plugin in scored)  # the registry gives its choices
     yield from (f"protocol {name}" for name in protocols.names())
     yield from (f"protocol key {key}" for key in options.flatten(protocols.Protocol()))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]

@@ -22,7 +22,9 @@ def wheel(tmp_path, monkeypatch):
 def test_the_wheel_is_one_package_with_its_plugins_and_its_licence(wheel):
     names, information = set(wheel.namelist()), f"dgbench-{dgbench.__version__}.dist-info"
     assert {name.partition("/")[0] for name in names} == {"dgbench", information}
-    sources = [file for folder in ("dgbench", "methods", "datasets") for file in (ROOT / folder).rglob("*")]
+    sources = [
+        file for folder in ("dgbench", "adaptations", "methods", "datasets") for file in (ROOT / folder).rglob("*")
+    ]
     inside = {file.relative_to(ROOT).as_posix() for file in sources if file.is_file() and file.suffix != ".pyc"}
     assert {name for name in names if name.startswith("dgbench/")} == {
         "dgbench/" + name.removeprefix("dgbench/") for name in inside

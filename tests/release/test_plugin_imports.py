@@ -6,7 +6,8 @@ import pytest
 
 import public_api
 
-FILES = sorted(file for folder in ("methods", "datasets") for file in (public_api.ROOT / folder).glob("*.py"))
+FOLDERS = ("adaptations", "datasets", "methods")
+FILES = sorted(file for folder in FOLDERS for file in (public_api.ROOT / folder).glob("*.py"))
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -13,9 +13,11 @@ def command(
     dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="Where the data is now, or other data.")] = None,
     branch: Annotated[str | None, Option(metavar="SOURCE", help="Predict with this source's branch alone.")] = None,
     adapt: Annotated[
-        Literal["adabn", "tent"] | None,
+        str | None,
         Option(
-            help="Adapt to the target's unlabelled images first. Such scores are kept apart, and the run is unchanged."
+            metavar="adabn|tent|t3a",
+            help="Adapt to the target's unlabelled images first, as in 't3a[keep=20]'. Such scores are kept apart, and "
+            "the run is unchanged.",
         ),
     ] = None,
     gpu: flags.Gpu = None,

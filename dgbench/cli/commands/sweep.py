@@ -29,6 +29,9 @@ def command(
     single_source: Annotated[
         bool, Option("--single-source", help="Train on each source alone, for a source × target matrix.")
     ] = False,
+    adapt: Annotated[
+        str, Option(metavar="tent,t3a", help="Also score every run after each of these adaptations, in tables apart.")
+    ] = "",
     select: table_flags.Select = "source",
     keep_weights: table_flags.KeepWeights = "all",
     dry_run: table_flags.DryRun = False,
@@ -82,6 +85,7 @@ def command(
         first_seed=seed,
         baseline=baseline,
         like=like,
+        adapt=adapt,
     )
     chosen = launching.chosen()
     if dry_run:
