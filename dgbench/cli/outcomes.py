@@ -8,7 +8,9 @@ import msgspec
 from dgbench.errors import DgbenchError
 from dgbench.metrics import METRICS
 from dgbench.options import show_all
+from dgbench.plumbing.words import count
 from dgbench.results.outcome import Outcome
+from dgbench.results.records import Interval
 
 if TYPE_CHECKING:
     from dgbench.sweep import Survey
@@ -40,7 +42,7 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
         branch = f", by the {evaluation.branch} branch" if evaluation.branch else ""
         adapted = f", adapted by {evaluation.adapted_by()}" if evaluation.adapted_by() else ""
         figures = _figures({metric: scores.metric(metric) for metric in shown})
-        print(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images")
+        print(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images{_interval(evaluation.interval)}")
     if any(outcome.reads_target for outcome in outcomes):
         print("Adaptation read the target's images without their labels, so this is not a generalisation result.")
 
@@ -65,6 +67,16 @@ def print_plan(survey: "Survey", as_json: bool) -> None:
 
 def _print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value), indent=0).decode())
+
+
+def _interval(interval: Interval | None) -> str:
+    if interval is None:
+        return ""
+    units = count(interval.units, "group" if interval.grouped else "image")
+    if interval.low is None:
+        return f" (no interval from only {units})"
+    over = f", over {units}" if interval.grouped else ""
+    return f" (95% interval of the accuracy: {interval.low:.1f} to {interval.high:.1f}{over})"
 
 
 def _figures(values: Mapping[str, float | None]) -> str:

@@ -29,7 +29,9 @@ from dgbench.method import Method
 from dgbench.plugins import Registry
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import clear_abandoned, digest
+from dgbench.results.bootstrap import accuracy_interval
 from dgbench.results.outcome import Outcome
+from dgbench.results.predictions import completed
 from dgbench.results.records import Evaluation, Model, RunRecord, Scores
 from dgbench.results.store import RunFolder, Store
 from dgbench.spec import DomainSpec, RunSpec
@@ -115,6 +117,11 @@ class _Question:
     def rows(self) -> np.ndarray:
         return np.union1d(self.scored, self.val)
 
+    @property
+    def groups(self) -> list[str | None]:
+        """Of the scored images, in the order of their stored logits."""
+        return [self.index.groups[row] for row in np.sort(self.scored)]
+
     def key(self, weights: Model) -> str:
         images = [self.index.name, self.index.fingerprint, digest([self.scored.tolist(), self.val.tolist()])]
         adapted = [self.adaptation, 1] if self.adaptation else []  # the label holds any later version
@@ -187,7 +194,7 @@ class Scorer:
             selected = self._answer(questions, record.selected, "selected")
             if branch is None and self._folder.has(record.last.file):
                 self._answer(questions, record.last, "last")
-        return selected
+        return [completed(self._folder, each, asked.groups) for each, asked in zip(selected, questions, strict=True)]
 
     def questions(
         self, domains: Sequence[str], split: EvalSplit, branch: str | None = None, adapt: str | None = None
@@ -282,6 +289,7 @@ class Scorer:
                 "ids": np.frombuffer(json.dumps([index.ids[row] for row in rows[scored]]).encode(), np.uint8),
                 "labels": labels[scored],
                 "logits": logits.numpy()[scored],
+                "in_val": in_val[scored],
             },
             {"classes": json.dumps(classes)},
         )
@@ -292,6 +300,7 @@ class Scorer:
             weights_sha256=weights.weights_sha256,
             dataset=self._dataset.name,
             foreign=self._foreign,
+            dataset_path=str(self._dataset.location) if self._foreign and self._dataset.location else None,
             domain=DomainSpec(index.name, index.fingerprint),
             split=question.split,
             branch=question.branch,
@@ -299,6 +308,7 @@ class Scorer:
             adapted_itself=adapted_itself,
             target_split=index.target_split if by_rule and set(index.splits) != {"test"} else None,
             scores=scores(scored),
+            interval=accuracy_interval((logits.numpy().argmax(1) == labels)[scored], question.groups),
             val_scores=scores(in_val) if for_oracle else None,
             rest_scores=scores(~in_val) if for_oracle else None,
             observations={name: values.numpy()[scored].mean(0).tolist() for name, values in observed.items()},

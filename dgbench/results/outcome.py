@@ -51,7 +51,7 @@ class Outcome:
     def as_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         record, evaluation = self.record, self.evaluation
-        scores = evaluation.scores if evaluation else None
+        scores, interval = (evaluation.scores, evaluation.interval) if evaluation else (None, None)
         fields: dict[str, Any] = record.facts() | {
             "target": evaluation.domain.name if evaluation else self.target,
             "split": evaluation and evaluation.split,
@@ -60,6 +60,9 @@ class Outcome:
             "reads_target": self.reads_target,
             **{f"target_{metric.key}": scores and scores.metric(name) for name, metric in METRICS.items()},
             "target_images": scores and scores.images,
+            "target_ci_low": interval and interval.low,
+            "target_ci_high": interval and interval.high,
+            "target_groups": interval.units if interval and interval.grouped else None,
         }
         if evaluation:
             fields["dataset"] = evaluation.dataset if evaluation.foreign else fields["dataset"]

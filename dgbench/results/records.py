@@ -33,6 +33,8 @@ class Scores:
     """For each class that has images."""
     further: dict[str, float] | None = None
     """The metrics that have no field above, by name."""
+    undefined: tuple[str, ...] = ()
+    """The metrics that have no value for these images."""
 
     @classmethod
     def of(cls, logits: "ndarray", labels: "ndarray", classes: Sequence[str]) -> "Scores":
@@ -42,7 +44,12 @@ class Scores:
         present, truths, _, hits = tally(logits, labels)
         recall = {classes[label]: float(value) for label, value in zip(present, 100 * hits / truths, strict=True)}
         further = {name: value for name, value in computed.items() if math.isfinite(value)}
-        return cls(len(labels), **fields, recall=recall, further=further or None)
+        undefined = tuple(name for name in computed if name not in further)
+        return cls(len(labels), **fields, recall=recall, further=further or None, undefined=undefined)
+
+    def is_whole(self) -> bool:
+        """Whether no metric is younger than the scores."""
+        return all(name in self.undefined or self.metric(name) is not None for name in METRICS)
 
     def metric(self, name: str) -> float | None:
         """None if the scores are older than the metric, or it has no value for their images."""
@@ -50,6 +57,17 @@ class Scores:
 
 
 _FIELDS = {name: metric.key for name, metric in METRICS.items() if metric.key in Scores.__annotations__}
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The 95% bootstrap interval of an accuracy. It has no ends if there was too little to draw from."""
+
+    low: float | None
+    high: float | None
+    units: int
+    """How many images there were to draw from, or groups if it is `grouped`."""
+    grouped: bool
 
 
 @dataclass(frozen=True)
@@ -225,7 +243,9 @@ class Evaluation:
     weights_sha256: str
     dataset: str
     foreign: bool = False
-    """The domain is from another data set than the run's, so no table shows it."""
+    """The domain is from another data set than the run's, so only that data set's tables show it."""
+    dataset_path: str | None = None
+    """Where that other data was, if it is the user's own."""
     domain: DomainSpec
     split: Literal["test", "val"]
     branch: str | None = None
@@ -236,6 +256,7 @@ class Evaluation:
     target_split: str | None = None
     """The registered data set's, where it decided which images were scored."""
     scores: Scores
+    interval: Interval | None = None
     val_scores: Scores | None = None
     """On a target's validation split, which only oracle selection may read."""
     rest_scores: Scores | None = None

@@ -8,6 +8,7 @@ from typing import Any
 from dgbench import options
 from dgbench.errors import UserError
 from dgbench.metrics import METRICS
+from dgbench.results.predictions import completed
 from dgbench.results.records import Evaluation, History, RunRecord
 from dgbench.results.sources import entry_of, folder_of
 from dgbench.results.store import Store
@@ -38,7 +39,7 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
     except UserError as error:
         log.warning("The curve is left out: %s", error)
     weights = {m.weights_sha256: name for name, m in (("last", record.last), ("selected", selected)) if m}
-    evaluations = [evaluation for evaluation in folder.evaluations() if evaluation.weights_sha256 in weights]
+    evaluations = [completed(folder, each) for each in folder.evaluations() if each.weights_sha256 in weights]
     evaluations.sort(key=lambda e: (e.foreign, e.domain.name, e.split, e.branch or "", e.adaptation or ""))
     return record.facts() | {
         "folder": str(folder.path),

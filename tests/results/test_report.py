@@ -23,10 +23,11 @@ from sklearn.metrics import confusion_matrix, recall_score
 import dgbench
 from dgbench.figures import curves
 from dgbench.plumbing.files import to_json
+from dgbench.results.predictions import Predictions
 from dgbench.results.records import History
 from dgbench.results.store import Store
 from dgbench.spec import DomainSpec
-from dgbench.tools.report.predictions import Predictions, confident_mistakes
+from dgbench.tools.report.predictions import confident_mistakes
 from support import TINY, subprocess_environment, write_images
 
 TARGET = "<script>alert(1)<b>$x$"

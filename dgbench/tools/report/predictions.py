@@ -1,29 +1,12 @@
 """What stored logits say: the confusion matrix, and the most confident mistakes."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import safetensors.numpy
 from scipy.special import expit, logsumexp
 
-
-@dataclass(frozen=True)
-class Predictions:
-    ids: list[str]
-    labels: np.ndarray
-    logits: np.ndarray
-    classes: list[str]
-    """The run's, and after them those that only the target has."""
-
-    @classmethod
-    def load(cls, content: bytes) -> "Predictions":
-        tensors = safetensors.numpy.load(content)
-        # safetensors gives the metadata only of a path, and these bytes are the ones whose hash was checked.
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        classes = json.loads(header["__metadata__"]["classes"])
-        return cls(json.loads(tensors["ids"].tobytes()), tensors["labels"], tensors["logits"], classes)
+from dgbench.results.predictions import Predictions
 
 
 @dataclass(frozen=True)

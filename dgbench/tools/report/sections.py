@@ -13,6 +13,7 @@ from dgbench.figures.evidence import Evidence, Shown
 from dgbench.metrics import METRICS
 from dgbench.options import show_all
 from dgbench.results.domainbed.records import Runs
+from dgbench.results.predictions import Predictions
 from dgbench.results.store import StoredRun
 from dgbench.tabulation import naming, order
 from dgbench.tabulation.render.layout import AVG
@@ -21,7 +22,7 @@ from dgbench.tabulation.render.tables import column_title, grids
 from dgbench.tabulation.significance import LEVEL
 from dgbench.tabulation.table import Cell, Table
 from dgbench.tools.report import curves, heat
-from dgbench.tools.report.predictions import Mistake, Predictions, confident_mistakes, confusion
+from dgbench.tools.report.predictions import Mistake, confident_mistakes, confusion
 from dgbench.tools.report.thumbnails import Thumbnails
 
 MISTAKES = 8
@@ -143,12 +144,10 @@ def _interval(cell: Cell, percent: bool) -> tuple[float, float] | None:
 def _predictions(shown: Shown, evidence: Evidence) -> Predictions | None:
     if shown.evaluation is None:
         return None
-    try:
-        return Predictions.load(shown.stored.folder.read_file(shown.evaluation.predictions))
-    except (UserError, OSError):
+    if not (found := Predictions.of(shown.stored.folder, shown.evaluation)):
         why = "the file of logits is missing or damaged."
         evidence.leave_out("Confusion matrices and mistakes", why, shown.record.id)
-        return None
+    return found
 
 
 def _add_mistakes(details: Details, evidence: Evidence, thumbnails: Thumbnails | None) -> None:
