@@ -7,6 +7,10 @@ Departures: the interval (100 of 5,000 steps) and the batches for BN's statistic
 Unlike the authors' code, it adds no intervals from before the valley, keeps the last ones of a valley that is still
 open, and trains on after it has closed. Each branch of a normalisation layer gets its own source's statistics. The
 search for the valley starts again when the wrapped method's weights first become selectable, after a preparatory phase.
+
+The defaults are the paper's for PACS, Office-Home and TerraIncognita, and hold for every data set. On VLCS it has
+swad.tolerance=0.2 and swad.interval=0.01. On DomainNet it validates every 500 steps, which is swad.interval=0.1 in a
+run of 5,000.
 """
 
 import math
@@ -17,10 +21,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dgbench import Batch, Uniform, Unsupported, Wrapper, option, register
+from dgbench import Batch, Uniform, Unsupported, option, register
 from dgbench.nn import Norm, batch_average, live_layers
 from dgbench.nn.autoencoder import Autoencoder
-from dgbench.nn.fitted import Fitted
+from dgbench.nn.averaging import Averaging
 from dgbench.wrapper import innermost
 
 BIBTEX = """@inproceedings{cha2021swad,
@@ -59,7 +63,7 @@ def find_valley(losses: Sequence[float], tolerance: float, patience: int) -> Val
 
 
 @register("swad", version=1, title="SWAD", bibtex=BIBTEX, family="weight averaging and flatness")
-class SWAD(Wrapper):
+class SWAD(Averaging):
     """However long the run, it holds three averages: of the `valley`, of the `tail` after it, and of the `current`
     interval. They exist only during training, so the stored weights are no larger than the wrapped method's."""
 
@@ -84,9 +88,8 @@ class SWAD(Wrapper):
     current: Tensor
 
     def setup(self) -> None:
+        super().setup()
         method = innermost(self)
-        if isinstance(method, Fitted) or not self.weights():
-            raise Unsupported("averages trained weights, and this method has none. Train it without +swad.")
         if isinstance(method, Autoencoder) and method.uses_svm:
             raise Unsupported(
                 f"follows the validation loss, and {method.name} has no classifier until it ends. "
@@ -96,12 +99,6 @@ class SWAD(Wrapper):
         self.register_buffer("prepared", torch.tensor(False))
         for name in ("losses", "valley", "tail", "current"):
             self.register_buffer(name, torch.empty(0))
-
-    def weights(self) -> list[Tensor]:
-        """Frozen ones too, since a method may move those itself, as it does an averaged teacher's."""
-        backbone = innermost(self).backbone
-        constant = set(backbone.parameters() if backbone.fixed else ())
-        return [parameter for parameter in self.inner.parameters() if parameter not in constant]
 
     def find(self) -> Valley:
         return find_valley(self.losses.tolist(), self.options.tolerance, self.options.patience)
@@ -120,7 +117,7 @@ class SWAD(Wrapper):
 
     def after_step(self) -> None:
         self.inner.after_step()
-        done, weights = self.trainer.step + 1, torch.cat([weight.flatten() for weight in self.weights()])
+        done, weights = self.trainer.step + 1, self.current_weights()
         position = self.trainer.step % self.period
         self.current = self.current.lerp_(weights, 1 / (position + 1)) if position else weights
         if done % self.period == 0 or done == self.trainer.steps:
@@ -149,9 +146,7 @@ class SWAD(Wrapper):
         valley, mean = self.find(), self.current
         if valley.found:
             mean = self.merged(self.valley, self.tail, valley.start, valley.stop, self.chosen()[1])
-        weights = self.weights()
-        for weight, values in zip(weights, mean.split([weight.numel() for weight in weights]), strict=True):
-            weight.copy_(values.view_as(weight))
+        self.set_weights(mean)
         self.valley, self.tail, self.current = (mean.new_empty(0) for _ in range(3))
         batches = (self.trainer.draw() for _ in range(math.ceil(self.options.statistics * self.trainer.steps)))
         batch_average(self.inner, self.pass_through, batches)

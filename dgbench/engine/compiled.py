@@ -11,6 +11,7 @@ from torch import Tensor
 from dgbench.engine.device import Device
 from dgbench.errors import DgbenchError, first_line
 from dgbench.method import Batch, Method
+from dgbench.wrapper import Wrapper
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,19 @@ _PREPARING_STEPS = 2
 
 def should_compile(method: Method, device: Device) -> bool:
     """It depends on the whole run's length and not on what is left, so a resumed run computes as it began."""
-    able = method.compiles and type(method).step is Method.step
+    able = _is_able(method)
     if device.compile == "on" and not able:
         log.warning("This method does not declare `compiles` with an ordinary step, so it trains uncompiled.")
     if device.compile != "auto":
         return able and device.compile == "on"
     pays = method.length() * _SECONDS_SAVED_A_STEP > _COMPILING_SECONDS
     return able and pays and device.torch_device.type == "cuda"
+
+
+def _is_able(method: Method) -> bool:
+    if isinstance(method, Wrapper):
+        return method.compiles and type(method).step is Wrapper.step and _is_able(method.inner)
+    return method.compiles and type(method).step is Method.step
 
 
 class CompileFailed(Exception):
@@ -41,6 +48,9 @@ class CompiledStep:
     """`Method.step`, with its forward and backward passes compiled."""
 
     def __init__(self, method: Method, device: Device) -> None:
+        # The buffers of a wrapper that only hands the loss on may be large, and a failed step cannot have moved them.
+        while isinstance(method, Wrapper) and type(method).loss is Wrapper.loss:
+            method = method.inner
         self._method, self._device = method, device
         self._before: list[Tensor] = []
         self._taken = 0

@@ -17,7 +17,7 @@ from dgbench.errors import UserError
 from dgbench.method.logs import LOGGED
 from dgbench.metrics import METRICS
 from dgbench.plumbing import progress
-from dgbench.plumbing.tensors import Tensors, snapshot
+from dgbench.plumbing.tensors import Tensors
 from dgbench.results.records import History
 from dgbench.spec import RunSpec
 
@@ -145,7 +145,7 @@ class Loop:
             raise UserError(f"The validation images have no {METRICS[metric].title}. Set another protocol.select.")
         if best is None or METRICS[metric].merit(validation.mean(metric) - best.mean(metric)) >= 0:
             self.journal.best = validation
-            self.best_weights = snapshot(self._stepper.method.state_dict())
+            self.best_weights = self._stepper.validated_weights()
 
     def _detail(self) -> str:
         history = self.journal.history

@@ -16,7 +16,7 @@ from dgbench.engine.inputs import Inputs
 from dgbench.engine.optimise import create_optimizers
 from dgbench.engine.predict import leaving_no_trace, plain_values, predict_rows
 from dgbench.method import Batch, Method
-from dgbench.plumbing.tensors import Tensors, restore
+from dgbench.plumbing.tensors import Tensors, restore, snapshot
 from dgbench.results.records import Environment, Scores, Validation
 from dgbench.spec import RunSpec
 
@@ -94,6 +94,12 @@ class Stepper:
             diagnostics = plain_values(self.method.diagnostics())
         self.method.train()
         return Validation(self.step, sum(losses) / len(losses), sources, diagnostics)
+
+    def validated_weights(self) -> Tensors:
+        """A copy of those that `validate` judges. In eval mode a `WeightAverage` has put its mean in place."""
+        weights = snapshot(self.method.eval().state_dict())
+        self.method.train()
+        return weights
 
     def state(self) -> dict[str, Tensors]:
         optimizers = {f"optimizer {name}": optimizer.state() for name, optimizer in self.optimizers.items()}

@@ -83,6 +83,7 @@ class Method(Logs):
         from_memory: It follows its paper, at least in part, without the text or the authors' code to confirm it.
             Tables say so in a footnote. Say in the docstring which parts are unconfirmed.
         compiles: Its `loss` reads only tensors and constants, never `trainer`, so `torch.compile` makes one graph.
+            A wrapped method is compiled only if its wrappers declare this too.
 
     Example:
         @register("small-features")

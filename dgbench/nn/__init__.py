@@ -1,6 +1,6 @@
 """What methods are built from: backbones, normalisation layers, layer surgery and a few shared formulas.
 
-Three modules hold more, each for one family of methods: `episodes`, `fitted` and `autoencoder`.
+Other modules hold more, each for one family of methods: `averaging`, `episodes`, `fitted` and `autoencoder`.
 """
 
 from dgbench.nn.adversarial import entropy, ramp, reverse_gradient

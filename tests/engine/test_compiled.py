@@ -46,6 +46,18 @@ def test_a_core_method_is_one_graph_that_trains_as_it_does_uncompiled(name, grap
     assert ours == pytest.approx(eager, rel=1e-3)
 
 
+def test_a_wrapper_that_only_averages_keeps_the_one_graph(graphs, tmp_path):
+    settings = {"protocol.steps": 4, "protocol.validate_every": 2, "protocol.optimizer.lr": 0.01}
+    eager, ours = both_ways(tiny("bn+sma", settings | {"protocol.image_size": 16}, target=[]), tmp_path)
+    assert len(graphs) == 1
+    assert ours == pytest.approx(eager, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["bn+swad", "irm+sma", "bn+tcl+sma", "bn+sma+tcl"])
+def test_a_wrapped_method_compiles_only_if_every_part_declares_it(name):
+    assert stepper_of(tiny(name), Runtime("cpu", compile="on")).environment().compiled == (name == "bn+swad")
+
+
 @pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
 def test_inductor_trains_a_branched_layer_with_random_numbers_as_eager_does(tmp_path, monkeypatch):
     plugin = """

@@ -50,6 +50,8 @@ DOCUMENTED = (
     "dgbench.data.mnist.rotate",
     "dgbench.method.Trainer",
     "dgbench.nn.autoencoder.Autoencoder",
+    "dgbench.nn.averaging.Averaging",
+    "dgbench.nn.averaging.WeightAverage",
     "dgbench.nn.episodes.call_at",
     "dgbench.nn.episodes.draw_pair",
     "dgbench.nn.episodes.gather",
