@@ -16,6 +16,20 @@ def command(
         list[Path], Argument(metavar="PATH...", readable=False, help="Image files, and folders to search for them.")
     ],
     format: Annotated[Literal["csv", "json"], Option(help="Both have path, class and confidence.")] = "csv",
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's probability, as the field p_CLASS.")
+    ] = False,
+    abstain_below: Annotated[
+        float | None, Option(metavar="P", help="Leave the class empty where the confidence is below P, from 0 to 1.")
+    ] = None,
+    coverage: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Choose P so that this share of source validation keeps its class. A new site's share will differ.",
+        ),
+    ] = None,
+    dataset: Annotated[str | None, Option(metavar="PATH", help="Where the run's data is now, for --coverage.")] = None,
     gpu: flags.Gpu = None,
     device: flags.Device = "auto",
     stored_source: flags.StoredSource = False,
@@ -23,16 +37,40 @@ def command(
 ) -> None:
     """Label images with a finished run.
 
-    A file that cannot be read is named. The others are still printed, and the exit code is then 2.
+    A file that cannot be read is named. The others are still printed, and the exit code is then 2. An abstention is
+    no failure.
     """
     from dgbench import Runtime, predict
+    from dgbench.engine.evaluate import find_finished
     from dgbench.plumbing.files import legible
     from dgbench.plumbing.words import count
     from dgbench.tabulation.render.markup import write_records
+    from dgbench.tools.deploy.abstention import DECIMALS
 
-    predictions = predict(run, paths, workspace=folders.workspace(stored_source), runtime=Runtime(device, gpu))
-    rows = [(legible(str(p.path)), p.label, round(p.confidence, 6)) for p in predictions if p.confidence is not None]
-    print(write_records([dict(zip(_COLUMNS, row, strict=True)) for row in rows], _COLUMNS, format), flush=True)
+    workspace = folders.workspace(stored_source)
+    predictions = predict(
+        run,
+        paths,
+        probabilities=probabilities,
+        abstain_below=abstain_below,
+        coverage=coverage,
+        dataset=dataset,
+        workspace=workspace,
+        runtime=Runtime(device, gpu),
+    )
+    classes = find_finished(run, workspace.results)[1].spec.classes if probabilities else ()
+    # With the prefix, no class can take another column's name or start a formula.
+    columns = (*_COLUMNS, *(f"p_{name}" for name in classes))
+    rows = [
+        (
+            legible(str(p.path)),
+            p.label,
+            *(round(n, DECIMALS) for n in (p.confidence, *(p.probabilities or {}).values())),
+        )
+        for p in predictions
+        if p.confidence is not None
+    ]
+    print(write_records((dict(zip(columns, row, strict=True)) for row in rows), columns, format), flush=True)
     if failed := len(predictions) - len(rows):
         raise UserError(
             f"{count(failed, 'path')} of {len(predictions):,} got no label. Repair or leave out those named above."

@@ -13,6 +13,7 @@ from dgbench.errors import UserError
 from dgbench.method import Method
 from dgbench.plumbing.files import user_path
 from dgbench.results.records import RunRecord
+from dgbench.results.store import RunFolder
 from dgbench.spec import RunSpec
 from dgbench.workspace import PathLike, Workspace
 from dgbench.wrapper import innermost
@@ -40,9 +41,9 @@ class Classifier(nn.Module):
     classes: tuple[str, ...]
     image_size: tuple[int, int]
 
-    def __init__(self, method: Method, record: RunRecord) -> None:
+    def __init__(self, method: Method, record: RunRecord, folder: RunFolder | None = None) -> None:
         super().__init__()
-        self.method, self.record = method, record
+        self.method, self.record, self._folder = method, record, folder
         self.classes, self.image_size = record.spec.classes, record.spec.conditions.image_size
 
     def forward(self, images: Tensor | np.ndarray) -> Tensor:
@@ -86,7 +87,7 @@ def load(run: PathLike, *, workspace: Workspace | None = None) -> Classifier:
     with torch.random.fork_rng(devices=[]):  # building a method seeds torch, which is the caller's here
         workspace = with_plugins_of(record.spec, workspace, ["methods"], folder, record.code)
         method = model.load(folder, record, record.selected, workspace.registry)
-    return Classifier(method, record).eval()
+    return Classifier(method, record, folder).eval()
 
 
 def value_range(spec: RunSpec) -> ValueRange:

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,11 +20,14 @@ from dgbench.data.index import pixel_flaws
 from dgbench.data.own.walk import images_below
 from dgbench.engine import model
 from dgbench.engine.device import Runtime, explaining_out_of_memory
+from dgbench.engine.evaluate import find_finished
 from dgbench.engine.predict import predict_rows
+from dgbench.metrics import log_probabilities
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import legible, user_path
-from dgbench.plumbing.words import some
+from dgbench.plumbing.words import count, some
 from dgbench.spec import RunSpec
+from dgbench.tools.deploy.abstention import check_request, choose_threshold
 from dgbench.tools.deploy.classifier import Classifier, load, value_range
 from dgbench.workspace import PathLike, Paths, Workspace, each_path
 
@@ -39,15 +42,24 @@ class Prediction:
 
     Attributes:
         path: The file.
-        label: The likeliest class, or None if there is an error.
-        confidence: The label's softmax probability, from 0 to 1.
-        error: Why there is no label, if there is none.
+        label: The likeliest class, or None if there is an error or the model abstained.
+        confidence: The likeliest class's softmax probability, from 0 to 1. None only if there is an error.
+        error: Why the file gave no answer. An abstention is no error.
+        probabilities: Every class's, by name and in the logits' order, if they were asked for.
+        threshold: The confidence below which the model abstains, if there is one.
     """
 
     path: Path
     label: str | None = None
     confidence: float | None = None
     error: str | None = None
+    probabilities: dict[str, float] | None = field(default=None, hash=False)
+    threshold: float | None = None
+
+    @property
+    def abstained(self) -> bool:
+        """Whether the image was read, but the confidence is below the threshold."""
+        return self.label is None and self.error is None
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,10 @@ def predict(
     run: PathLike,
     paths: Paths,
     *,
+    probabilities: bool = False,
+    abstain_below: float | None = None,
+    coverage: float | None = None,
+    dataset: str | None = None,
     workspace: Workspace | None = None,
     runtime: Runtime | None = None,
 ) -> list[Prediction]:
@@ -74,10 +90,19 @@ def predict(
     Args:
         run: The run's id, a unique prefix of it, or its folder.
         paths: A file or a folder, or several.
+        probabilities: Whether each prediction holds every class's probability.
+        abstain_below: An image whose confidence is below this gets no label.
+        coverage: Choose that threshold so that this share of the sources' validation images keeps its label. The share
+            at a new site will differ. Those images are scored once, and the run's folder keeps the result.
+        dataset: Where the run's data is now, for `coverage`.
         workspace: Where the results are, and which plugins to load. The default follows the environment.
         runtime: The device, as in `Runtime("cpu")`. The default is a GPU if there is one.
     """
-    device = (runtime or Runtime()).open().torch_device
+    check_request(abstain_below, coverage, dataset)
+    workspace, runtime, threshold = workspace or Workspace(), runtime or Runtime(), abstain_below
+    device = runtime.open().torch_device
+    if coverage is not None:
+        threshold = choose_threshold(*find_finished(run, workspace.results), coverage, dataset, workspace, runtime)
     classifier = load(run, workspace=workspace)
     model.place(classifier.method, device)
     spec = classifier.record.spec
@@ -95,13 +120,19 @@ def predict(
     ):
         while images := list(islice(decoded, at_a_time)):
             deep += [image.look for image in images if image.look.values]
-            for prediction in _label(classifier, images, device):
+            for prediction in _label(classifier, images, device, probabilities, threshold):
                 if prediction.error:
                     log.warning("No label for %s: %s.", legible(str(prediction.path)), prediction.error)
                 predictions.append(prediction)
             update(len(predictions))
     for message in pixel_flaws.out_of_range(legible(some(given)), deep, value_range(spec)):
         log.warning("%s", message)
+    if threshold is not None and (answered := [each for each in predictions if not each.error]):
+        kept = sum(not each.abstained for each in answered)
+        log.info(
+            "Coverage here is %s: labelled %s of %s, and abstained on %s.",
+            *(f"{kept / len(answered):.1%}", f"{kept:,}", count(len(answered), "image"), f"{len(answered) - kept:,}"),
+        )
     return predictions
 
 
@@ -129,15 +160,19 @@ def _decode(spec: RunSpec, path: Path) -> _Decoded:
     return _Decoded(path, Look(values=values), pixels)
 
 
-def _label(classifier: Classifier, images: list[_Decoded], device: torch.device) -> Iterator[Prediction]:
-    method, rows = classifier.method, iter(torch.empty(0))
+def _label(
+    classifier: Classifier, images: list[_Decoded], device: torch.device, probabilities: bool, threshold: float | None
+) -> Iterator[Prediction]:
+    method, classes, rows = classifier.method, classifier.classes, iter(np.empty(0))
     if pixels := [image.pixels for image in images if image.pixels is not None]:
         logits, _ = predict_rows(method, method.predict, Samples(np.stack(pixels), device), np.arange(len(pixels)))
-        rows = iter(logits)
+        rows = iter(log_probabilities(logits.numpy()))
     for image in images:
         if image.pixels is None:
-            yield Prediction(image.path, error=image.look.error)
-        elif math.isnan(confidence := (row := next(rows)).softmax(0).max().item()):
-            yield Prediction(image.path, error="the model's logits for it are not finite")
+            yield Prediction(image.path, error=image.look.error, threshold=threshold)
+        elif math.isnan(confidence := float(np.exp((row := next(rows)).max()))):
+            yield Prediction(image.path, error="the model's logits for it are not finite", threshold=threshold)
         else:
-            yield Prediction(image.path, classifier.classes[row.argmax()], confidence)
+            label = classes[row.argmax()] if confidence >= (threshold or 0) else None
+            shares = dict(zip(classes, np.exp(row).tolist(), strict=True)) if probabilities else None
+            yield Prediction(image.path, label, confidence, probabilities=shares, threshold=threshold)
