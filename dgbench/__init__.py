@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dgbench.method import Optimized as Optimized
     from dgbench.method import Rate as Rate
     from dgbench.method import Task as Task
+    from dgbench.metrics import MetricPlugin as MetricPlugin
     from dgbench.options import Choice as Choice
     from dgbench.options import LogUniform as LogUniform
     from dgbench.options import Uniform as Uniform
@@ -73,6 +74,7 @@ _EXPORTS = {
     "engine.run": ("run",),
     "errors": ("DgbenchError", "Unsupported", "UserError"),
     "method": ("Batch", "Method", "Optimized", "Rate", "Task"),
+    "metrics": ("MetricPlugin",),
     "options": ("Choice", "LogUniform", "Uniform", "option"),
     "plugins": ("register",),
     "results.domainbed.importer": ("import_domainbed",),

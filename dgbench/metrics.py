@@ -1,4 +1,4 @@
-"""The metrics. To add one, add a line to `METRICS`: scoring, selection, flags, tables and the report all follow it.
+"""The metrics. To build one in, add a line to `METRICS`: scoring, selection, flags, tables and the report follow it.
 
 `--help` and `table` read this file, so NumPy is imported only where a metric is computed.
 """
@@ -36,6 +36,10 @@ class Metric:
         return self.name.replace("-", "_")
 
     @property
+    def is_built_in(self) -> bool:
+        return self.name in METRICS
+
+    @property
     def label(self) -> str:
         return f"{self.title} (%)" if self.percent else self.title
 
@@ -47,6 +51,33 @@ class Metric:
     def merit(self, value: float) -> float:
         """The value with the sign that makes more better."""
         return -value if self.lower_is_better else value
+
+
+class MetricPlugin:
+    """A metric of your own, for `--metric`. Example:
+
+        @register("errors", title="error rate")
+        class Errors(MetricPlugin):
+            lower_is_better, percent = True, True
+
+            def compute(self, logits, labels):
+                return 100 * (logits.argmax(1) != labels).mean()
+
+    Tables compute it from the stored logits, so it applies to earlier runs, and no value outlives an edit.
+    """
+
+    lower_is_better = False
+    percent = False
+    """Whether it runs from 0 to 100."""
+    needs = ""
+    """What the images must have for it to have a value, as in "at least two classes"."""
+
+    def compute(self, logits: "ndarray", labels: "ndarray") -> float:
+        """From one domain's logits (images × classes) and labels; NaN if it has no value.
+
+        The label of a class that only the target has lies beyond the logits' columns.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a method compute(self, logits, labels)")
 
 
 def tally(logits: "ndarray", labels: "ndarray") -> tuple["ndarray", "ndarray", "ndarray", "ndarray"]:

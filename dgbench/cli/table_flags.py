@@ -4,14 +4,18 @@ from typing import Annotated
 
 from typer import Option
 
-from dgbench.metrics import MetricName
+from dgbench.metrics import METRICS, MetricName
 from dgbench.plumbing import choices
 
 Format = Annotated[choices.Format, Option("--format", help="The table's. csv and json are long form.")]
 Json = Annotated[bool, Option("--json", help="Short for --format json.")]
 Protocol = Annotated[str | None, Option("--protocol", metavar="NAME", help="Default: every protocol that has results.")]
 Select = Annotated[choices.Select, Option("--select", help="What chooses a trial. oracle looks at the target.")]
-Metric = Annotated[MetricName, Option("--metric", help="What the cells show.")]
+Metric = Annotated[
+    MetricName,
+    # The parser lets a plugin's name through.
+    Option("--metric", metavar="NAME", parser=str, help=f"What the cells show: {', '.join(METRICS)} or a plugin's."),
+]
 Baseline = Annotated[
     str | None,
     Option("--baseline", metavar="METHOD", help="Test each method's difference from this one, paired by seed."),

@@ -1,6 +1,7 @@
 """Learning curves: validation, the training loss, and whatever a method logs."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from dgbench.figures import lines, style
 from dgbench.figures.evidence import Evidence, Shown
+from dgbench.metrics import METRICS, Metric
 from dgbench.results.domainbed.records import Runs
 from dgbench.tabulation.table import Cell
 
@@ -29,6 +31,12 @@ class Curve:
     losses: dict[int, float] = field(default_factory=dict)
     diverged_at: int | None = None
     logged: dict[str, dict[int, float]] = field(default_factory=dict)
+
+
+def validated_by(metric: Metric, seeds: Iterable[Shown]) -> Metric:
+    """The table's metric, or accuracy if some validation lacks it: a validation keeps no logits."""
+    lacking = any(shown.model and math.isnan(shown.model.validation.mean(metric.name)) for shown in seeds)
+    return METRICS["accuracy"] if lacking else metric
 
 
 def of_ours(seeds: list[Shown], evidence: Evidence, metric: str) -> Iterator[Curve]:

@@ -1,4 +1,4 @@
-"""Finding methods, data sets and adaptations: the built-in files, the user's files, and installed packages."""
+"""Finding plugins of every kind: the built-in files, the user's files, and installed packages."""
 
 import logging
 import os
@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from dgbench.dataset import Dataset
 from dgbench.errors import UserError, unknown
+from dgbench.metrics import METRICS, Metric, MetricPlugin
 from dgbench.plugins import scan
 from dgbench.plugins.code import Code
 from dgbench.plugins.titles import Title
@@ -22,8 +23,8 @@ from dgbench.plumbing.files import digest, file_digest, user_path
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["methods", "datasets", "adaptations"]
-NOUNS: dict[Kind, str] = {"methods": "method", "datasets": "data set", "adaptations": "adaptation"}
+Kind = Literal["methods", "datasets", "adaptations", "metrics"]
+NOUNS: dict[Kind, str] = {"methods": "method", "datasets": "data set", "adaptations": "adaptation", "metrics": "metric"}
 C = TypeVar("C", bound=type)
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_")
 
@@ -83,7 +84,7 @@ def register(
     bibtex: str = "",
     family: str = "",
 ) -> Callable[[C], C]:
-    """Name a method, wrapper, data set or adaptation, as in `@register("my-idea", files=["prototypes.npy"])`.
+    """Name a method, wrapper, data set, adaptation or metric, as in `@register("my-idea", files=["prototypes.npy"])`.
 
     Args:
         name: What commands, CSV and JSON call it.
@@ -109,9 +110,13 @@ def register(
         kind = _kind_of(cls)
         if version is None and not (running or file.is_file()):
             raise ValueError(f"'{name}' has no source file to identify it by: pass version= to register")
-        if "__dataclass_fields__" not in vars(cls.Options):
+        if kind == "metrics":
+            if taken := METRICS.keys() & {name, *aliases}:
+                raise ValueError(f"'{min(taken)}' is a built-in metric: give yours another name")
+        elif "__dataclass_fields__" not in vars(cls.Options):
             raise TypeError(f"{cls.__name__}.Options needs the decorator @dataclass(frozen=True)")
-        cls.Options()  # fails here, with the file and line, unless every option has a default
+        else:
+            cls.Options()  # fails here, with the file and line, unless every option has a default
         cls.name = name
         callers = _callers(frame)
         data = {path: _data_hash(path) for path in (file.parent / user_path(each) for each in named)}
@@ -141,11 +146,13 @@ def register(
 def _kind_of(cls: type) -> Kind:
     if issubclass(cls, Dataset):
         return "datasets"
+    if issubclass(cls, MetricPlugin):
+        return "metrics"
     from dgbench.adaptation import Adaptation  # these two import torch, which a table's data sets must not
     from dgbench.method import Method
 
     if not issubclass(cls, Method | Adaptation):
-        raise TypeError(f"{cls.__name__} must subclass dgbench.Method, dgbench.Dataset or dgbench.Adaptation")
+        raise TypeError(f"{cls.__name__} must subclass dgbench.Method, Dataset, Adaptation or MetricPlugin")
     return "methods" if issubclass(cls, Method) else "adaptations"
 
 
@@ -231,7 +238,7 @@ class Registry:
 
     def __init__(self, paths: Iterable[Path] = (), frozen: Iterable[Code] = ()) -> None:
         self._paths, self._frozen = tuple(paths), tuple(frozen)
-        self._built_in: dict[Kind, list[Plugin]] = {}
+        self._built_in: dict[Kind, list[Plugin]] = {"metrics": []}  # ours are in `METRICS`, and have no folder
         self.failures: dict[Path, str] = {}
         """Why each plugin that failed to import did so."""
 
@@ -264,9 +271,18 @@ class Registry:
             raise UserError(f"'{name}' is registered by both {matches[0].file} and {matches[1].file}. Rename one.")
         if not matches:
             more = " ".join(f"It may be in a plugin that failed to import: {why}" for why in self.failures.values())
-            raise unknown(NOUNS[kind], name, [plugin.name for plugin in plugins], more=more)
+            known = [*(METRICS if kind == "metrics" else ()), *(plugin.name for plugin in plugins)]
+            raise unknown(NOUNS[kind], name, known, more=more)
         matches[0].code.activate()
         return matches[0]
+
+    def metric(self, name: str) -> Metric:
+        """A built-in one loads no plugin."""
+        if name.lower() in METRICS:
+            return METRICS[name.lower()]
+        plugin = self.get("metrics", name)
+        own, title = plugin.cls(), plugin.title.text or plugin.name
+        return Metric(plugin.name, title, own.compute, own.lower_is_better, own.percent, own.needs)
 
     def _load_each(self, codes: Iterable[Code], load: Callable[[Code], list[Plugin]]) -> list[Plugin]:
         plugins: list[Plugin] = []

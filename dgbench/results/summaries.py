@@ -31,6 +31,7 @@ _SPEC_FIELDS = get_type_hints(RunSpec)
 class Run(RunRecord):
     evaluations: list[Evaluation] = field(default_factory=list)
     """The test scores of the whole model on its own data set. Not those of an attempt that `--force` replaced."""
+    folder: str = ""
 
 
 @cache
@@ -67,6 +68,7 @@ def _run(folder: str) -> Run | None:
             continue
         except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
             raise DamagedRecord.at(path, error) from None
+        run.folder = folder
         weights = [model.weights_sha256 for model in (run.selected, run.last) if model]
         run.evaluations = [
             evaluation

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from dgbench import protocols
 from dgbench.errors import UserError, unknown
-from dgbench.metrics import METRICS
 from dgbench.plugins import plugin_files
 from dgbench.plugins.titles import Title
 from dgbench.plumbing.files import user_path
@@ -62,7 +61,7 @@ def tables(
     """
     workspace = workspace or Workspace()
     runs, theirs = in_common_terms(read_runs(workspace.results)), stored_runs(workspace.results)
-    selector = Selector.among(runs, select, metric)
+    selector = Selector.among(runs, select, workspace.registry.metric(metric))
     names = [os.fspath(name) for name in each_path(dataset)]
     keys = keys_in(across)
     datasets = {found.name: found for found in (find_runs(name, runs, theirs, workspace, keys) for name in names)}
@@ -99,7 +98,7 @@ def tables_of(
     runs = in_common_terms(
         [run for run in read_runs(workspace.results) if run.id in order or run.spec.role == "helper"]
     )
-    selector = Selector.among(runs, select, metric)
+    selector = Selector.among(runs, select, workspace.registry.metric(metric))
     chosen = sorted((run for run in runs if run.id in order), key=lambda run: order[run.id])
     groups = by(grouping.group(chosen), lambda g: g.entries[0].spec.dataset or g.entries[0].spec.labels.dataset_path)
     each = [_tables_for(Found(str(name), own, {}), None, selector) for name, own in groups.items()]
@@ -127,10 +126,10 @@ def _tables_for(found: Found, protocol: str | None, selector: Selector) -> list[
         if protocol is None or any(entry.spec.labels.protocol == protocol for entry in group.entries):
             own += ours.tables(group, selector)
     if found.imported and protocol in (None, imported.PROTOCOL):
-        if selector.metric == "accuracy":
+        if selector.metric.name == "accuracy":
             own += imported.tables(found.imported, selector.select)
         else:
-            title = METRICS[selector.metric].title
+            title = selector.metric.title
             reason = f"DomainBed logs only accuracy, so {found.name}'s imported runs have no {title}"
             if not own:
                 raise UserError(f"{reason}. Leave out --metric.")

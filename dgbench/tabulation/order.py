@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Sequence
 
-from dgbench.metrics import METRICS
 from dgbench.tabulation.table import Row, Table, by
 
 PLAIN_TRAINING = ("bn", "erm")
@@ -27,7 +26,7 @@ def lines(parts: Sequence[Table]) -> list[Line]:
             else row.method in PLAIN_TRAINING and not (row.own_options or row.overridden)
         )
         means = [mean for _, each in own if (mean := each.average.mean) is not None]
-        merit = METRICS[table.metric].merit(statistics.fmean(means or [0]))
+        merit = table.measure.merit(statistics.fmean(means or [0]))
         return row.place or 0, not first, not means, merit, row.key
 
     return [line for own in sorted(methods.values(), key=place) for line in own]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dgbench.errors import UserError
-from dgbench.metrics import METRICS
 from dgbench.tabulation import naming
 from dgbench.tabulation.table import Cell, Difference, Table, change
 
@@ -24,7 +23,7 @@ def against(table: Table, baseline: str) -> Table:
     (base,) = matches
     rivals, theirs = [row for row in table.rows if row is not base], [cell for _, cell in base.columns]
     grid = [[paired(cell, other) for (_, cell), other in zip(row.columns, theirs, strict=True)] for row in rivals]
-    lower_is_better = METRICS[table.metric].lower_is_better
+    lower_is_better = table.measure.lower_is_better
     cells = iter(corrected([difference for line in grid for difference in line[:-1]], lower_is_better))
     averages = iter(corrected([line[-1] for line in grid], lower_is_better))
     rows = [

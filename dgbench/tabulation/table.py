@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dgbench.dataset import Domain
-from dgbench.metrics import METRICS
+from dgbench.metrics import METRICS, Metric
 from dgbench.options import show_all
 from dgbench.plugins.titles import Title
 
@@ -45,6 +45,8 @@ class Trial:
     """Why the rule cannot be applied to it, and so to its seed."""
     scored: bool = False
     """It has been scored on the target, if perhaps not by the table's metric."""
+    unmeasured: str = ""
+    """Why it has no score, though it has been scored."""
     evaluation: str | None = None
     """The key of the evaluation that its score is from."""
     stages: tuple[str, ...] = ()
@@ -165,6 +167,7 @@ class Row:
     overridden: bool = False
     """Under `--across`, its conditions are not the protocol's own."""
     label: Label = Label()
+    plugin_metric: Metric | None = None
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -191,7 +194,7 @@ class Row:
     @property
     def worst(self) -> str | None:
         """The target with the worst mean, if the row is complete."""
-        merit = METRICS[self.metric].merit
+        merit = (self.plugin_metric or METRICS[self.metric]).merit
         means = {target: merit(cell.mean) for target, cell in self.cells.items() if cell.mean is not None}
         return min(means, key=means.__getitem__) if len(means) == len(self.cells) else None
 
@@ -272,6 +275,12 @@ class Table:
     notes: tuple[str, ...] = ()
     baseline: Row | None = None
     published: tuple[Published, ...] = ()
+    plugin_metric: Metric | None = None
+
+    @property
+    def measure(self) -> Metric:
+        """What `metric` names."""
+        return self.plugin_metric or METRICS[self.metric]
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def test_the_commands_work_in_order(cli):
             brief = ["--steps", 4, "--batch-size", 4] if command in ("train", "sweep") else []
             result = cli(command, *arguments, *brief)
             assert result.code == 0, result.out + result.err
-            printed[command] = result.out
+            printed.setdefault(command, result.out)
     assert all(re.search(rf"^\| {row}\b.*\d\.\d", printed["table"], re.MULTILINE) for row in ("ERM", "my-idea"))
 
 

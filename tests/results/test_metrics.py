@@ -4,79 +4,18 @@ import json
 import math
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 import safetensors.numpy
 import torch
 from bs4 import BeautifulSoup
+from sklearn.metrics import log_loss
 
 import dgbench
 from dgbench.metrics import METRICS, Metric
-from support import DGBENCH, ROOT, TINY_FLAGS, history, subprocess_environment, tiny, write_plugin
-
-LAST_LINE = '        Metric("macro-f1", "macro-F1", _macro_f1),\n'
-NEW_LINE = """        Metric(
-            "log-loss",
-            "log loss",
-            lambda z, y: (__import__("numpy").logaddexp.reduce(z, 1) - z[range(len(y)), y]).mean(),
-            lower_is_better=True,
-            percent=False,
-        ),
-"""
-BRASH = """
-@register("brash")
-class Brash(Method):
-    def predict(self, images):
-        return 8 * super().predict(images)
-"""
-
-
-@pytest.fixture
-def extended(tmp_path):
-    """Runs a command with a copy of the package whose table has one more metric."""
-    copy = tmp_path / "copy"
-    for name in ("dgbench", "methods", "datasets"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("runs"))
-    source = copy / "dgbench" / "metrics.py"
-    source.write_text(source.read_text("utf-8").replace(LAST_LINE, LAST_LINE + NEW_LINE), "utf-8")
-    environment = subprocess_environment() | {"PYTHONPATH": str(copy), "PYTHONUTF8": "1"}
-
-    def run(*arguments):
-        done = subprocess.run([*DGBENCH, *arguments], cwd=copy, env=environment, capture_output=True, encoding="utf-8")
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return run
-
-
-def test_a_metric_that_is_added_in_one_place_reaches_the_table(extended, cli, workspace, tmp_path):
-    older = cli("train", "ibn", *TINY_FLAGS, "--target", "ink", "--json").json["run"]
-    flags = [*TINY_FLAGS[2:], "--targets", "ink", "--plugin", write_plugin(tmp_path, BRASH)]
-    extended("sweep", "demo", "--methods", "bn,brash", *flags)
-    expected = {}
-    for folder in (workspace.results / "runs").iterdir():
-        record = json.loads((folder / "run.json").read_text())
-        scored = [json.loads(file.read_text()) for file in folder.glob("evaluations/*.json")]
-        (selected,) = (each for each in scored if each["weights_sha256"] == record["selected"]["weights_sha256"])
-        stored = safetensors.numpy.load_file(folder / selected["predictions"]["name"])
-        logits, labels = torch.from_numpy(stored["logits"]), torch.from_numpy(stored["labels"])
-        expected[record["spec"]["method"]["name"]] = torch.nn.functional.cross_entropy(logits, labels).item()
-    assert expected["bn"] < expected["brash"] - 0.01
-
-    text = extended("table", "demo", "--metric", "log-loss")
-    header, *rows = ([cell.strip() for cell in line.split("|")] for line in text.splitlines() if line.startswith("| "))
-    names = {"ERM": "bn", "IBN-Net": "ibn", "brash": "brash"}
-    shown = {names[row[1].split()[0]]: row[header.index("Ink")] for row in rows}
-    assert shown.pop("ibn") == "-"
-    assert [name for name, cell in shown.items() if cell.startswith("**")] == ["bn"]
-    for name, cell in shown.items():
-        assert float(cell.strip("*")) == pytest.approx(expected[name], abs=6e-4)
-    assert "Target log loss, where lower is better, on Demo" in text
-    assert "stored before this metric existed" in text
-    (evaluation, *_) = json.loads(extended("show", older, "--json"))["evaluations"]
-    assert evaluation["log_loss"] is None
-    assert len(dgbench.tables("demo")[0].rows) == 3  # the package without the metric still reads them all
+from support import ROOT, history, subprocess_environment, tiny, write_plugin
 
 
 @pytest.fixture
@@ -127,9 +66,85 @@ def test_the_report_follows_the_metric(monkeypatch, runs, tmp_path):
     assert page.select_one(".interval").text == "-4.853 to 7.853"  # Student's t for two seeds is 12.706
 
 
-def test_a_report_on_runs_that_are_older_than_its_metric_says_so(monkeypatch, workspace, tmp_path):
-    dgbench.run(tiny())
-    monkeypatch.setitem(METRICS, "new", Metric("new", "novelty", lambda logits, labels: 1))
-    page = dgbench.write_report("demo", tmp_path / "r.html", metric="new", thumbnails=False).read_text("utf-8")
-    assert "stored before this metric existed" in page
-    assert "Learning curves" in page
+@pytest.fixture
+def older(workspace):
+    """The folder of release 0.1.0's run on demo, and its stored logits."""
+    shutil.copytree(ROOT / "tests/fixtures/0.1.0/results", workspace.results)
+    files = {json.loads(file.read_text())["dataset"]: file for file in workspace.results.glob("*/*/evaluations/*.json")}
+    (logits,) = files["demo"].parent.glob("*.safetensors")
+    return logits, safetensors.numpy.load_file(logits)
+
+
+def scored(cli, *flags):
+    (cell,) = (cell for cell in cli("table", "demo", *flags, "--format", "json").json if cell["runs"])
+    return cell
+
+
+def test_an_older_run_gets_a_metric_from_its_logits_without_torch(older, cli):
+    file, stored = older
+    expected = log_loss(stored["labels"], torch.tensor(stored["logits"]).double().softmax(1))
+    script = "import sys, dgbench.cli as c\nc.create_app()(sys.argv[1:], standalone_mode=False)\n"
+    words = [sys.executable, "-c", f"{script}assert 'torch' not in sys.modules", "table", "demo", "--metric", "nll"]
+    text = subprocess.run(words, env=subprocess_environment(), capture_output=True, check=True).stdout.decode()
+    assert f"{expected:.3f}" in text and "lower is better" in text
+    plugins = ["--plugin", ROOT / "tests/fixtures/0.1.0/plugins"]
+    found = cli("eval", file.parents[1], *plugins, "--json").json
+    assert found["target_nll"] == pytest.approx(expected)
+    assert found["target_ci_low"] < found["target_accuracy"] < found["target_ci_high"]
+
+
+def test_an_empty_cell_has_its_reason(older, cli):
+    assert "no value, since it needs more than five classes" in cli("table", "demo", "--metric", "top-5").out
+    older[0].unlink()
+    assert "the file of logits to compute it from is missing" in cli("table", "demo", "--metric", "ece").out
+    assert [
+        cell["mean"] for cell in cli("table", "demo", "--metric", "ece", "--format", "json").json if cell["n"]
+    ] == []
+
+
+def test_a_new_run_needs_no_logits_for_its_metrics(cli, workspace):
+    (outcome,) = dgbench.run(tiny())
+    for file in workspace.results.glob("runs/*/evaluations/*.safetensors"):
+        file.unlink()
+    assert scored(cli, "--metric", "ece")["mean"] == outcome.as_dict()["target_ece"] > 0
+    assert "needs more than five classes" in cli("table", "demo", "--metric", "top-5").out
+
+
+SURPRISE = """
+@register("surprise", title="mean surprise")
+class Surprise(MetricPlugin):
+    lower_is_better = True
+
+    def compute(self, logits, labels):
+        return -torch.tensor(logits).log_softmax(1)[range(len(labels)), labels].mean()
+"""
+
+
+def test_a_plugins_metric_reaches_tables_and_the_report(cli, tmp_path):
+    for method in ("bn", "ibn"):
+        dgbench.run(tiny(method))
+    own = ["--metric", "surprise", "--plugin", write_plugin(tmp_path, SURPRISE)]
+
+    def means(*flags):
+        return [cell["mean"] for cell in cli("table", "demo", *flags, "--format", "json").json if cell["runs"]]
+
+    for select in ("source", "oracle"):
+        assert means(*own, "--select", select) == pytest.approx(means("--metric", "nll", "--select", select))
+    text = cli("table", "demo", *own).out
+    assert "mean surprise, where lower is better" in text and f"**{min(means(*own)):.3f}**" in text
+    assert cli("report", "demo", *own, "--no-thumbnails", "--output", tmp_path / "r.html").code == 0
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "Target mean surprise" in page and "val. accuracy (%)" in page
+
+
+def test_faults_of_a_plugins_metric_are_named(older, cli, tmp_path, workspace):
+    assert cli("check", write_plugin(tmp_path, SURPRISE)).code == 0
+    backwards = write_plugin(tmp_path, SURPRISE.replace("True", "False"), "backwards.py")
+    assert "Set lower_is_better = True" in cli("check", backwards).out
+    taken = write_plugin(tmp_path, SURPRISE.replace('"surprise"', '"ece"'), "taken.py")
+    assert "built-in metric" in cli("check", taken).out
+    broken = write_plugin(tmp_path, SURPRISE.replace(".mean()", ""), "broken.py")
+    assert "surprise failed on run" in cli("table", "demo", "--metric", "surprise", "--plugin", broken).err
+    before = sorted(workspace.results.glob("runs/*"))
+    refused = cli("sweep", "demo", "--methods", "bn", "--metric", "aucroc")
+    assert refused.code == 2 and "auroc" in refused.err and sorted(workspace.results.glob("runs/*")) == before

@@ -87,7 +87,7 @@ def command(
         like=like,
         adapt=adapt,
     )
-    chosen = launching.chosen()
+    chosen, metric = launching.chosen(), workspace.registry.metric(metric).name  # refused before anything trains
     if dry_run:
         surveyed = survey(plan_sweep(request, workspace), workspace, keep=keep_weights, select=select, force=force)
         print(json.dumps(surveyed.as_dict()) if format == "json" else surveyed)

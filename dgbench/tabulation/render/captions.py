@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from dgbench.metrics import METRICS
 from dgbench.options import show_all
 from dgbench.plumbing.words import span
 from dgbench.tabulation import titles
@@ -26,7 +25,7 @@ def conditions(table: Table, sources: str | None = None) -> str:
 def caption(tables: Sequence[Table]) -> str:
     """One sentence that a paper could print, for one table or for the parts of one matrix."""
     table, heading = tables[0], tables[0].heading
-    dataset, metric = heading.title or heading.dataset, METRICS[table.metric]
+    dataset, metric = heading.title or heading.dataset, table.measure
     if not (cells := _cells(tables)):
         return f"Published target accuracy (%) on {dataset}, {heading.conditions}."
     direction = ", where lower is better," if metric.lower_is_better else ""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dgbench.metrics import METRICS
 from dgbench.options import show_all
 from dgbench.plumbing.choices import Format
 from dgbench.tabulation import naming, order, titles
@@ -42,7 +41,7 @@ def grids(
 ) -> Iterator[Grid]:
     """The single-source tables of a matrix become one grid, and a table's tests follow it."""
     for parts in by(tables, lambda table: table.heading.matrix or id(table)).values():
-        digits = METRICS[parts[0].metric].decimals if decimals is None else decimals
+        digits = parts[0].measure.decimals if decimals is None else decimals
         yield _scores(parts, worst, digits, cite)
         if tests and _is_tested(parts):
             yield _differences(parts, digits)
@@ -100,7 +99,7 @@ def _scores(parts: list[Table], worst: bool, decimals: int, cite: bool) -> Grid:
     grid = layout.grid(
         [*(column_title(heading, target, further) for target in targets), AVERAGE, *further],
         strips,
-        METRICS[parts[0].metric],
+        parts[0].measure,
         captions.caption(parts),
         notes=[*notes, *dict.fromkeys(note for table in parts for note in table.notes)],
         apart=apart,
@@ -141,7 +140,7 @@ def _source(table: Table) -> dict[str, str]:
 
 def _differences(parts: list[Table], decimals: int) -> Grid:
     rows: list[Sequence[Text | str]] = []
-    metric, heading = METRICS[parts[0].metric], parts[0].heading
+    metric, heading = parts[0].measure, parts[0].heading
     unit = "points" if metric.percent else metric.title
     for table, row in order.lines(parts):
         if row.differences:

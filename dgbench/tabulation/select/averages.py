@@ -55,7 +55,7 @@ def _combine(tables: list[Table]) -> Table:
     )
     notes = [f"{name} is synthetic data." for name, h in zip(names, headings, strict=True) if h.synthetic]
     notes += [f"{name}: {note}" for name, table in zip(names, tables, strict=True) for note in table.notes]
-    return Table(heading, rows, tables[0].metric, tables[0].select, tuple(notes))
+    return Table(heading, rows, tables[0].metric, tables[0].select, tuple(notes), plugin_metric=tables[0].plugin_metric)
 
 
 def _row(parts: dict[str, Row], names: list[str]) -> Row:

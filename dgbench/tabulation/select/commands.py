@@ -9,7 +9,7 @@ from dgbench.options import show
 from dgbench.spec import RunSpec
 from dgbench.tabulation.naming import row_name
 from dgbench.tabulation.select.cells import budget
-from dgbench.tabulation.select.rules import PAST_FILLING
+from dgbench.tabulation.select.rules import NO_VALIDATION_SPLIT
 from dgbench.tabulation.table import Cell, Seed, Trial
 
 _FLAGS = ("backbone", "weights", "steps", "image_size", "batch_size")
@@ -89,7 +89,11 @@ def _like(trials: Sequence[Trial]) -> str | None:
 
 
 def _is_fillable(seed: Seed | None) -> bool:
-    return not seed or (seed.score is None and not seed.diverged and seed.problem not in PAST_FILLING)
+    """Repeating a command does not mend every problem."""
+    if not seed:
+        return True
+    past_filling = seed.diverged or seed.problem == NO_VALIDATION_SPLIT or (seed.chosen and seed.chosen.unmeasured)
+    return seed.score is None and not past_filling
 
 
 def show_setting(key: str, value: object) -> str:

@@ -39,7 +39,8 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
     heading = headings.of(group, entries[0], selector, adapted_by)
     values = across.values([row[0].spec for row in rows], group.keys)
     marked = marks.marked([_row(group, *pair, seeds, selector) for pair in zip(rows, values, strict=True)])
-    return Table(heading, marked, selector.metric, selector.select, tuple(dict.fromkeys(notes)))
+    metric, unique = selector.metric.name, tuple(dict.fromkeys(notes))
+    return Table(heading, marked, metric, selector.select, unique, plugin_metric=selector.plugin_metric)
 
 
 def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: list[int], selector: Selector) -> Row:
@@ -57,7 +58,8 @@ def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: 
         cells=found,
         notes=notes,
         filling=filling,
-        metric=selector.metric,
+        metric=selector.metric.name,
+        plugin_metric=selector.plugin_metric,
         aliases=aliases,
         titles=titles.of_methods(spec.name, (entry.run for entry in entries)),
         resolved={key: value for key, value in spec.resolved.items() if key not in searched},

@@ -1,24 +1,21 @@
 """Judging our own runs, and choosing among the trials of one seed. Only the oracle reads the target to do so."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
 from dgbench.errors import unknown
-from dgbench.metrics import METRICS
+from dgbench.metrics import METRICS, Metric
 from dgbench.plumbing.choices import Select
 from dgbench.results.records import Evaluation, Scores
 from dgbench.results.summaries import Run
 from dgbench.spec import RunSpec
-from dgbench.tabulation.select import grouping
+from dgbench.tabulation.select import grouping, scoring
 from dgbench.tabulation.select.grouping import Entry
 from dgbench.tabulation.select.marks import near_chance
 from dgbench.tabulation.table import Seed, Trial
 
-_NO_VALIDATION_SPLIT = "the target has no validation split for the oracle to read"
-_NO_VALUE = "its scores were stored before this metric existed, or the metric has no value for the target"
-PAST_FILLING = (_NO_VALIDATION_SPLIT, _NO_VALUE)
-"""The problems that repeating a command does not mend."""
+NO_VALIDATION_SPLIT = "the target has no validation split for the oracle to read"
 
 
 def selecting_metric(spec: RunSpec) -> str:
@@ -31,20 +28,25 @@ class Selector:
     """One rule and one metric."""
 
     select: str = "source"
-    metric: str = "accuracy"
+    metric: Metric = METRICS["accuracy"]
     helpers: Mapping[Hashable, Run] = field(default_factory=dict)
     """The runs that leave-one-out needs."""
     adaptation: str | None = None
     """The test-time adaptation whose scores are shown. It has no say in the choice."""
+    folders: Mapping[str, str] = field(default_factory=dict)
+    """Where each run's logits are."""
 
     @classmethod
-    def among(cls, runs: Iterable[Run], select: str, metric: str) -> "Selector":
+    def among(cls, runs: Sequence[Run], select: str, metric: Metric) -> "Selector":
         if select not in get_args(Select):
             raise unknown("selection rule", select, get_args(Select))
-        if metric not in METRICS:
-            raise unknown("metric", metric, METRICS)
         helpers = (run for run in runs if select == "leave-one-out" and run.spec.role == "helper")
-        return cls(select, metric, {(_trial_key(run.spec), run.spec.sources): run for run in helpers})
+        by_trial = {(_trial_key(run.spec), run.spec.sources): run for run in helpers}
+        return cls(select, metric, by_trial, folders={run.id: run.folder for run in runs})
+
+    @property
+    def plugin_metric(self) -> Metric | None:
+        return None if self.metric.is_built_in else self.metric
 
     def trials(self, entries: Sequence[Entry]) -> list[Trial]:
         """Of one row. A run that has no rival needs no helpers."""
@@ -67,8 +69,8 @@ class Selector:
             lacking = "its leave-one-out helper runs" if self.select == "leave-one-out" else "its scores on the target"
             return Seed(trials, problem=f"a trial lacks {lacking}")
         chosen = max(alive, key=lambda trial: trial.merit)  # the earlier trial wins a tie
-        if chosen.score is None and chosen.scored:
-            return Seed(trials, chosen, _NO_VALUE)
+        if chosen.unmeasured:
+            return Seed(trials, chosen, chosen.unmeasured)
         return Seed(trials, chosen, "the chosen trial has not been scored" if searching and not chosen.scored else "")
 
     def trial(self, entry: Entry, searching: bool = False) -> Trial:
@@ -86,11 +88,14 @@ class Selector:
         elif self.select == "oracle":
             plain = entry.evaluation(model)
             trial.criterion = _value(plain.val_scores if plain else None, selecting)
-            trial.problem = _NO_VALIDATION_SPLIT if plain and plain.val_scores is None else ""
+            trial.problem = NO_VALIDATION_SPLIT if plain and plain.val_scores is None else ""
             scores = evaluation.rest_scores if evaluation else None
         elif searching:
             self._ask_helpers(trial, spec, evaluation.target_split if evaluation else None)
-        trial.step, trial.score, trial.scored = validation.step, _value(scores, self.metric), scores is not None
+        trial.step, trial.scored = validation.step, scores is not None
+        if evaluation and scores:
+            folder, oracle = self.folders.get(run.id, ""), self.select == "oracle"
+            trial.score, trial.unmeasured = scoring.value(self.metric, scores, folder, evaluation.key, oracle)
         trial.evaluation = evaluation.key if evaluation else None
         trial.merit = METRICS[selecting].merit(trial.criterion or 0.0)
         # Balanced accuracy exposes a model that always answers with the commonest class.

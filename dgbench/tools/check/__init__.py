@@ -8,6 +8,7 @@ from dgbench.plumbing.files import user_path
 from dgbench.tools.check.checklist import Check, Checklist
 from dgbench.tools.check.datasets import check_dataset
 from dgbench.tools.check.methods import check_method
+from dgbench.tools.check.metrics import check_metric
 from dgbench.workspace import PathLike, Workspace
 
 __all__ = ["Check", "Checklist", "check_dataset", "check_file", "check_method"]
@@ -34,5 +35,8 @@ def check_file(
         except UserError as clash:
             yield Checklist(plugin.name, (Check.failure("has its own name", str(clash)),))
         else:
+            if plugin.kind == "metrics":
+                yield check_metric(plugin.name, workspace)
+                continue
             check = check_method if plugin.kind == "methods" else check_dataset
             yield check(plugin.name, workspace, settings)

@@ -10,7 +10,7 @@ from dgbench.dataset import find_domains
 from dgbench.errors import UserError, unknown
 from dgbench.figures import style
 from dgbench.figures.evidence import Evidence
-from dgbench.metrics import METRICS, Metric
+from dgbench.metrics import Metric
 from dgbench.plumbing.words import count
 from dgbench.results.store import Store, StoredRun
 from dgbench.tabulation import naming, order
@@ -36,7 +36,7 @@ class Choice:
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.table.metric]
+        return self.table.measure
 
     @property
     def baseline(self) -> str | None:

@@ -19,10 +19,14 @@ _MOST_PANELS = 6
 
 def of_curves(choice: Choice, asked: Sequence[str]) -> tuple[Figure, str]:
     theirs = stored_runs(choice.workspace.results) if choice.table.heading.imported else None
+    rows, evidence = choice.complete_rows(), choice.evidence
+    cells = [] if theirs else [row.cells[target] for row in rows.values() for target in choice.targets]
+    metric = curves.validated_by(choice.metric, (shown for cell in cells for shown in evidence.shown(cell)))
 
     def points(cell: Cell) -> dict[int, dict[tuple[str, int], float]]:
-        evidence, metric = choice.evidence, choice.table.metric
-        runs = curves.of_imported(cell, theirs) if theirs else curves.of_ours(evidence.shown(cell), evidence, metric)
+        runs = (
+            curves.of_imported(cell, theirs) if theirs else curves.of_ours(evidence.shown(cell), evidence, metric.name)
+        )
         return {
             run.seed: {
                 (name, step): value
@@ -34,7 +38,6 @@ def of_curves(choice: Choice, asked: Sequence[str]) -> tuple[Figure, str]:
         }
 
     found: dict[str, dict[str, dict[int, Cell]]] = {}
-    rows = choice.complete_rows()
     for method, row in rows.items():
         for (name, step), cell in sorted(choice.averaged(row, points).items()):
             found.setdefault(name, {}).setdefault(method, {})[step] = cell
@@ -44,7 +47,7 @@ def of_curves(choice: Choice, asked: Sequence[str]) -> tuple[Figure, str]:
     for name in asked:
         if name not in known:
             raise unknown("curve", name, known)
-    titles = {_VALIDATION: f"Source val. {choice.metric.label}", _LOSS: "Training loss"}
+    titles = {_VALIDATION: f"Source val. {metric.label}", _LOSS: "Training loss"}
     shown = {titles.get(name, name): found[name] for name in asked or known[:_MOST_PANELS]}
     if not asked and known[_MOST_PANELS:]:
         log.info("There are more curves, which --y picks: %s.", ", ".join(known[_MOST_PANELS:]))

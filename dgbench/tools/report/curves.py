@@ -7,7 +7,6 @@ from markupsafe import Markup
 
 from dgbench.figures import curves, style
 from dgbench.figures.curves import Curve
-from dgbench.metrics import METRICS
 from dgbench.tabulation.table import Table
 
 
@@ -19,14 +18,16 @@ class Panels:
     """By target."""
 
 
-def panels(table: Table, rows: Mapping[str, Mapping[str, list[Curve]]], baseline: str | None) -> Iterator[Panels]:
+def panels(
+    table: Table, rows: Mapping[str, Mapping[str, list[Curve]]], baseline: str | None, label: str
+) -> Iterator[Panels]:
     """As many rows at a time as there are colours, each time with the baseline."""
     rivals, size = [name for name in rows if name != baseline], len(style.COLOURS)
     for first in range(0, len(rivals) or 1, size):
         legend = {baseline: style.BASELINE_COLOUR} if baseline else {}
         legend |= zip(rivals[first : first + size], style.COLOURS, strict=False)
         drawn = {
-            target: Markup(curves.inline(lines, METRICS[table.metric].label))
+            target: Markup(curves.inline(lines, label))
             for target in table.targets
             if (lines := [(colour, curve) for name, colour in legend.items() for curve in rows[name][target]])
         }

@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dgbench.errors import UserError
 from dgbench.figures.evidence import against_default
-from dgbench.metrics import METRICS
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import legible, user_path, write_bytes
 from dgbench.plumbing.version import __version__
@@ -80,7 +79,7 @@ def write_report(
     page = environment.get_template("page.html").render(
         dataset=found[0].heading.title or found[0].heading.dataset,
         sections=sections,
-        metric=METRICS[metric],
+        metric=found[0].measure,
         select=select,
         version=__version__,
         today=datetime.now(UTC).date(),

@@ -8,9 +8,8 @@ from scipy.special import stdtrit
 
 from dgbench.errors import UserError
 from dgbench.figures import gains
-from dgbench.figures.curves import Curve, of_imported, of_ours
+from dgbench.figures.curves import Curve, of_imported, of_ours, validated_by
 from dgbench.figures.evidence import Evidence, Shown
-from dgbench.metrics import METRICS
 from dgbench.options import show_all
 from dgbench.results.domainbed.records import Runs
 from dgbench.results.predictions import Predictions
@@ -101,7 +100,7 @@ def section(
         for details in cells:
             _add_mistakes(details, evidence, thumbnails)
         columns = [cell for _, cell in row.columns]
-        intervals = [_interval(cell, METRICS[table.metric].percent) for cell in columns]
+        intervals = [_interval(cell, table.measure.percent) for cell in columns]
         lines.append(RowDetails(naming.label(row, table), cells, columns, intervals))
     scores, *tests = grids([table])
     baseline = naming.label(table.baseline, table) if table.baseline else None
@@ -110,11 +109,12 @@ def section(
     domains = {domain.name: title_of(domain.name) for domain in table.heading.domains}
     shown = {line.name: {details.target: details.seeds for details in line.cells} for line in lines}
     recall = (heat.recall(title_of(t), {name: row[t] for name, row in shown.items()}) for t in table.targets)
+    validated = validated_by(table.measure, (seed for row in shown.values() for cell in row.values() for seed in cell))
 
     def curves_of(details: Details) -> list[Curve]:
         if imported:
             return list(of_imported(details.cell, theirs))
-        return list(of_ours(details.seeds, evidence, table.metric))
+        return list(of_ours(details.seeds, evidence, validated.name))
 
     learning = {line.name: {details.target: curves_of(details) for details in line.cells} for line in lines}
     return Section(
@@ -124,8 +124,8 @@ def section(
         lines=lines,
         baseline=baseline,
         tests=tests[0] if tests else None,
-        differences=Markup(gains.inline(names, rivals, METRICS[table.metric])) if rivals else None,
-        curves=list(curves.panels(table, learning, baseline)),
+        differences=Markup(gains.inline(names, rivals, table.measure)) if rivals else None,
+        curves=list(curves.panels(table, learning, baseline, validated.label)),
         recall=[found for found in recall if found],
         by_source=[found for name, row in shown.items() for found in heat.by_source(name, row, domains, evidence)],
         omissions=[_IMPORTED] if imported else evidence.omissions(),
