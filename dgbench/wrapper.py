@@ -61,6 +61,31 @@ class Wrapper(Method):
         # An overridden `loss` would never be called if the inner method took the step.
         return self.inner.step(batch) if type(self).loss is Wrapper.loss else super().step(batch)
 
+    def require_one_loss(self) -> None:
+        """Raise `Unsupported` unless each step within is one update from `loss`. Call it in `setup`."""
+        remedy = f"Train it without +{self.name}."
+        if (optimizers := list(self.inner.optimizers())) != ["main"]:
+            how = f"has optimisers of its own ({', '.join(optimizers)})" if optimizers else "takes no gradient step"
+            raise Unsupported(f"needs one loss for one optimiser, and {innermost(self).name} {how}. {remedy}")
+        for part in _parts(self.inner):
+            if type(part).step not in (Method.step, Wrapper.step) and not part.descends_loss:
+                raise Unsupported(
+                    f"needs a step that just descends one loss, and {part.name} forms its own update. {remedy}"
+                )
+
+    def step_around_loss(self, batch: Batch, around: Callable[[Callable[[Batch], Tensor], Batch], Tensor]) -> Tensor:
+        """The wrapped method's own step, in which `around(loss, batch)` answers for its `loss`.
+
+        Unlike overriding `loss`, this keeps what else that step does, such as clipping. See `require_one_loss`.
+
+        Example:
+            def step(self, batch):
+                return self.step_around_loss(batch, lambda loss, batch: (loss(batch) - 0.1).abs())
+        """
+        owner = next(part for part in _parts(self.inner) if type(part).loss is not Wrapper.loss)
+        with _replacing(owner, "loss", partial(around, owner.loss)):
+            return self.inner.step(batch)
+
     def after_step(self) -> None:
         self.inner.after_step()
 
@@ -105,12 +130,12 @@ class Wrapper(Method):
         def answer(method: Method, images: Tensor) -> Tensor:
             nonlocal asked
             asked = True
-            with _predicting(method, partial(type(method).predict, method)):  # the hook may itself call `predict`
+            with _replacing(method, "predict", partial(type(method).predict, method)):  # the hook may call `predict`
                 return hook(method, images)
 
         with ExitStack() as stack:
             for method in _methods_within(self):
-                stack.enter_context(_predicting(method, partial(answer, method)))
+                stack.enter_context(_replacing(method, "predict", partial(answer, method)))
             return self.predict(images), asked
 
     def diagnostics(self) -> dict[str, Any]:
@@ -147,13 +172,18 @@ def _methods_within(module: nn.Module) -> Iterator[Method]:
         yield from [child] if isinstance(child, Method) else _methods_within(child)
 
 
+def _parts(method: Method) -> list[Method]:
+    """Its wrappers from the outside in, and then the method under them."""
+    return [method, *_parts(method.inner)] if isinstance(method, Wrapper) else [method]
+
+
 @contextmanager
-def _predicting(method: Method, predict: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def _replacing(method: Method, hook: str, function: Callable[..., Tensor]) -> Iterator[None]:
     own = vars(method)
-    earlier = {"predict": own["predict"]} if "predict" in own else {}
-    own["predict"] = predict
+    earlier = {hook: own[hook]} if hook in own else {}
+    own[hook] = function
     try:
         yield
     finally:
-        del own["predict"]
+        del own[hook]
         own.update(earlier)

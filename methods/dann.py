@@ -33,6 +33,7 @@ class DANN(Method):
         alternate: bool = False
         """DomainBed's form: the network and Q take turns, and λ is constant."""
 
+    descends_loss = True
     options: Options
 
     def setup(self) -> None:

@@ -42,6 +42,7 @@ class IRM(Method):
         rescale: bool = True
         """Divide the loss by λ when that is above 1."""
 
+    descends_loss = True
     options: Options
 
     def setup(self) -> None:

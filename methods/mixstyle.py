@@ -2,6 +2,9 @@
 
 A style is the mean and spread of each channel. Zhou et al., Domain Generalization with MixStyle (ICLR 2021).
 
+EFDMix takes a channel's whole distribution as its style, and blends the values of equal rank. Zhang et al., Exact
+Feature Distribution Matching for Arbitrary Style Transfer and Domain Generalization (CVPR 2022).
+
 Departure: the authors' `cross-domain` mixing swaps the halves of a batch of two sources. With more sources, each takes
 its partners from the source that lies a random number of places before it.
 """
@@ -21,6 +24,10 @@ BIBTEX = """@inproceedings{zhou2021domain,
   author = {Zhou, K. and Yang, Y. and Qiao, Y. and Xiang, T.},
   title = {Domain Generalization with {MixStyle}},
   booktitle = {ICLR}, year = 2021}"""
+EFDMIX_BIBTEX = """@inproceedings{zhang2022exact,
+  author = {Zhang, Y. and Li, M. and Li, R. and Jia, K. and Zhang, L.},
+  title = {Exact Feature Distribution Matching for Arbitrary Style Transfer and Domain Generalization},
+  booktitle = {CVPR}, year = 2022}"""
 
 
 def mix_style(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
@@ -28,6 +35,13 @@ def mix_style(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
     _, mu, var = split_style(x.detach())
     sigma, own = (var + 1e-6).sqrt(), shares.view(-1, 1, 1, 1)
     return torch.addcmul(mu[partners].lerp(mu, own), x - mu, sigma[partners].lerp(sigma, own) / sigma).to(x.dtype)
+
+
+def mix_ranks(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+    """As `mix_style`, for each value and the partner's of the same rank. The gradient is that of the identity."""
+    values, places = x.detach().flatten(2).sort(stable=True)
+    change = (1 - shares.view(-1, 1, 1).to(x.dtype)) * (values[partners] - values)
+    return x + torch.empty_like(change).scatter_(2, places, change).view(x.shape)
 
 
 @register("mixstyle", version=1, title="MixStyle", bibtex=BIBTEX, family="augmentation and style")
@@ -62,6 +76,9 @@ class MixStyle(Method):
         shuffled = torch.cat([source * size + torch.randperm(size) for source in range(sources)])
         return shuffled.roll(size * int(torch.randint(1, sources, ())))
 
+    def mix(self, x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+        return mix_style(x, partners, shares)
+
     def loss(self, batch: Batch) -> Tensor:
         resnet, beta = self.backbone.as_resnet(), Beta(self.options.alpha, self.options.alpha)
         x = resnet.stem(batch.images)
@@ -70,5 +87,16 @@ class MixStyle(Method):
             # The draws are made on the CPU, so that the choice does not wait for the device.
             if number in self.options.stages and torch.rand(()) < self.options.p:
                 drawn = self.partners(), beta.sample((len(x),))
-                x = mix_style(x, *(to_device(values, x.device) for values in drawn))
+                x = self.mix(x, *(to_device(values, x.device) for values in drawn))
         return cross_entropy(self.head(resnet.pool(x)), batch.labels)
+
+
+@register("efdmix", version=1, title="EFDMix", family="augmentation and style", bibtex=EFDMIX_BIBTEX)
+class EFDMix(MixStyle):
+    """Blend each value of the early feature maps with another image's value of the same rank.
+
+    The authors' PACS script has `mix=cross-domain` for several sources, and `random` for one.
+    """
+
+    def mix(self, x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+        return mix_ranks(x, partners, shares)

@@ -77,6 +77,7 @@ class SSN(Method):
         gate_rate: float = option(0.1, above=0, search=LogUniform(0.01, 10))
         """Multiplies the protocol's rate for the gates."""
 
+    descends_loss = True
     options: Options
 
     def setup(self) -> None:

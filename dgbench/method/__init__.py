@@ -84,6 +84,7 @@ class Method(Logs):
             Tables say so in a footnote. Say in the docstring which parts are unconfirmed.
         compiles: Its `loss` reads only tensors and constants, never `trainer`, so `torch.compile` makes one graph.
             A wrapped method is compiled only if its wrappers declare this too.
+        descends_loss: It has a `step` of its own, but that makes just one update, from `loss`. So +sam can wrap it.
 
     Example:
         @register("small-features")
@@ -104,6 +105,7 @@ class Method(Logs):
     adapts_in_predict: ClassVar[bool] = False
     from_memory: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
+    descends_loss: ClassVar[bool] = False
     reported_shares: ClassVar[tuple[Shares, ...]] = ()
     """The diagnostics and observations that a report draws, by target and source."""
 

@@ -184,6 +184,8 @@ class Cuda(Card):
             set_device=Mock(),
             synchronize=Mock(),
             manual_seed=Mock(),
+            get_rng_state=Mock(),
+            set_rng_state=Mock(),
             default_generators=(Mock(),),
         )
 
@@ -205,6 +207,7 @@ class Mps(Card):
 
     def pretences(self):
         yield patch.object(torch.backends.mps, "is_available", lambda: True)
+        yield patch.multiple(torch.mps, get_rng_state=Mock(), set_rng_state=Mock())
 
     def check(self, operator, args, result):
         if any(tensor.dtype == torch.float64 for tensor in _tensors(result)):
