@@ -49,7 +49,7 @@ class LoRA(Method):
         alpha: float = option(2.0, above=0)
         """An addition is scaled by α/r."""
         rate: float = option(1.0, above=0, search=LogUniform(0.3, 30))
-        """The additions' multiple of the learning rate. They are new, so the pretrained layers' factor is not theirs."""
+        """The additions' multiple of the learning rate. The protocol's factor for pretrained layers does not apply."""
 
     options: Options
 

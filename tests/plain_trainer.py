@@ -40,7 +40,7 @@ class PlainTrainer:
         self.apply(optimizer)
 
     def backward(self, loss, optimizer="main", *, retain_graph=False):
-        loss.backward(inputs=self.parameters[optimizer], retain_graph=retain_graph)
+        loss.backward(inputs=[p for p in self.parameters[optimizer] if p.requires_grad], retain_graph=retain_graph)
 
     def apply(self, optimizer="main"):
         self.optimizers[optimizer].step()
