@@ -31,6 +31,8 @@ _SPEC_FIELDS = get_type_hints(RunSpec)
 class Run(RunRecord):
     evaluations: list[Evaluation] = field(default_factory=list)
     """The test scores of the whole model on its own data set. Not those of an attempt that `--force` replaced."""
+    elsewhere: list[Evaluation] = field(default_factory=list)
+    """Those on other data sets."""
     folder: str = ""
 
 
@@ -70,12 +72,13 @@ def _run(folder: str) -> Run | None:
             raise DamagedRecord.at(path, error) from None
         run.folder = folder
         weights = [model.weights_sha256 for model in (run.selected, run.last) if model]
-        run.evaluations = [
+        tests = [
             evaluation
             for evaluation in read_evaluations(f"{folder}evaluations", _light(Evaluation))
             if evaluation.weights_sha256 in weights and evaluation.split == "test"
-            if not (evaluation.foreign or evaluation.branch)
+            if not evaluation.branch
         ]
+        run.evaluations, run.elsewhere = [e for e in tests if not e.foreign], [e for e in tests if e.foreign]
         return run
     return None
 

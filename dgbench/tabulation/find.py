@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +12,16 @@ from dgbench import protocols
 from dgbench.errors import UserError, unknown
 from dgbench.plugins import plugin_files
 from dgbench.plugins.titles import Title
-from dgbench.plumbing.files import user_path
+from dgbench.plumbing.files import legible, user_path
 from dgbench.results.defaults import in_common_terms
 from dgbench.results.domainbed import datasets
 from dgbench.results.domainbed.records import Runs, stored_runs
 from dgbench.results.summaries import Run, read_runs
 from dgbench.spec import RunSpec
 from dgbench.tabulation import naming, significance, titles
-from dgbench.tabulation.select import averages, grouping, imported, ours, picking
+from dgbench.tabulation.select import averages, grouping, imported, ours, picking, visits
 from dgbench.tabulation.select.across import keys_in
-from dgbench.tabulation.select.grouping import Fingerprints, Group, Keys
+from dgbench.tabulation.select.grouping import Fingerprints, Group, Host, Keys
 from dgbench.tabulation.select.rules import Selector
 from dgbench.tabulation.table import Row, Table, by
 from dgbench.workspace import Paths, Workspace, each_path
@@ -64,7 +65,7 @@ def tables(
     selector = Selector.among(runs, select, workspace.registry.metric(metric))
     names = [os.fspath(name) for name in each_path(dataset)]
     keys = keys_in(across)
-    datasets = {found.name: found for found in (find_runs(name, runs, theirs, workspace, keys) for name in names)}
+    datasets = {found.name: found for found in (_with_visits(name, runs, theirs, workspace, keys) for name in names)}
     wanted = None if protocol is None else _protocol_name(protocol, {run.spec.labels.protocol for run in runs})
     each = [_tables_for(found, wanted, selector) for found in datasets.values()]
     for name, own in zip(datasets, each, strict=True):
@@ -171,7 +172,7 @@ def find_runs(dataset: str, runs: list[Run], theirs: Runs, workspace: Workspace,
     namesakes = imported_as(dataset)
     if namesakes and not path.exists():
         return registered(datasets.name_of(next(iter(namesakes.values())).dataset))
-    location = path.parent.resolve() / path.name if path.is_file() else path.resolve()
+    location = _location(dataset)
     if dataset and path.exists():
         return Found(str(location), _made_from(location, own, workspace, keys), namesakes)
     if gone := [run for run in own if dataset == run.spec.labels.dataset or _was_at(run.spec, location)]:
@@ -181,8 +182,40 @@ def find_runs(dataset: str, runs: list[Run], theirs: Runs, workspace: Workspace,
     if dataset and dataset.lower() in titled:
         return registered(titled[dataset.lower()])
     known = {run.spec.labels.dataset for run in runs} | {plugin.name for plugin in plugins}
+    known |= {each.dataset for run in runs for each in run.elsewhere}
     known |= {datasets.name_of(run.dataset) for run in theirs.values()}
     raise unknown("data set", dataset, sorted(known), more="The path of your own folder or sheet works too.")
+
+
+def _with_visits(dataset: str, runs: list[Run], theirs: Runs, workspace: Workspace, keys: Keys) -> Found:
+    """With the runs of other data sets that have been scored on this one."""
+    location = _location(dataset)
+    now = cache(partial(_fingerprints, location, {}, workspace))
+    host = Host(legible(location.stem if location.is_file() else location.name), str(location))
+    try:
+        found = find_runs(dataset, runs, theirs, workspace, keys)
+    except UserError:
+        if not visits.named(runs, dataset, location):
+            raise
+        found = Found(dataset, [], {})
+    shown = {entry.run.id for group in found.groups for entry in group.entries}
+    others, present = [run for run in runs if run.id not in shown], found.name == str(location) and location.exists()
+    scored = visits.at(others, location, now) if present else visits.named(others, found.name, location)
+    if scored and not present:
+        if plugin := next((each for each in workspace.registry.all("datasets") if each.name == found.name), None):
+            host = Host(plugin.name, plugin.name, plugin.title.text, plugin.cls.synthetic)
+            scored = visits.named(others, plugin.name, None)
+        else:
+            first, *_ = next(iter(scored.values()))
+            host = Host(first.dataset, first.dataset_path or first.dataset)
+    if not scored:
+        return found
+    return found._replace(groups=[*found.groups, *visits.groups(others, scored, host, now() if present else {}, keys)])
+
+
+def _location(dataset: str) -> Path:
+    path = user_path(dataset)
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
 def _was_at(spec: RunSpec, location: Path) -> bool:

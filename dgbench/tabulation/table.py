@@ -252,6 +252,8 @@ class Heading:
     """The columns of a table of averages."""
     across: tuple[str, ...] = ()
     """The protocol's keys whose values are rows."""
+    trained_on: str = ""
+    """The data set that the sources are from, if it is another."""
 
     def title_of(self, domain: str) -> str:
         """Its name if it has no title, or shares one."""

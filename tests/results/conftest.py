@@ -74,7 +74,7 @@ class Runs:
 
     def score(self, record, target, value, weights="selected", oracle=None, size=100, **fields):
         """`oracle` is the accuracy on the target's validation split and on the rest."""
-        fields = {"domain": DomainSpec(target, f"images of {target}"), "split": "test"} | fields
+        fields = {"domain": DomainSpec(target, f"images of {target}"), "split": "test", "dataset": "toy"} | fields
         if oracle:
             fields |= {"val_scores": scores(oracle[0]), "rest_scores": scores(oracle[1])}
         key, sha256 = digest([weights, repr(fields), size])[:16], getattr(record, weights).weights_sha256
@@ -82,7 +82,6 @@ class Runs:
             key=key,
             run=record.id,
             weights_sha256=sha256,
-            dataset="toy",
             scores=replace(scores(value), images=size),
             predictions=FILE,
             **fields,

@@ -35,6 +35,7 @@ def caption(tables: Sequence[Table]) -> str:
     protocol = "" if heading.imported else f" under the protocol {heading.protocol}"
     changes = show_all({key: value for key, value in heading.changes.items() if key != "backbone"})
     sources = "one source" if heading.matrix else ", ".join(map(heading.title_of, heading.sources or ()))
+    sources += f" of {heading.trained_on}" if heading.trained_on else ""
     budgets = marks.budgets(cells)
     clauses = [
         f"{'Average target' if heading.of_averages else 'Target'} {metric.label}{direction} on {dataset}{kind}"

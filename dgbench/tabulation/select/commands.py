@@ -23,20 +23,24 @@ class Commands:
     sources: Sequence[str] | None = None
     select: str = "source"
     adaptation: str | None = None
+    host: str | None = None
+    """The data set that is scored, if it is another than the runs'."""
 
     def repeating(self, seeds: dict[int, Seed]) -> list[str]:
         """For the runs of one cell."""
+        if self.host:
+            return self._scoring(seeds.values())
         trials = [trial for seed in seeds.values() for trial in seed.trials]
         target, size = trials[0].target, budget(trials)
         each = (self.train(target, n, _like(seed.trials)) for n, seed in seeds.items())
         lines = [self.sweep([target], seeds, size, self.select)] if size > 1 else list(each)
-        return lines + self._adapting(seeds.values())
+        return lines + self._scoring(seeds.values())
 
     def filling(self, cells: Mapping[str, Cell], seeds: list[int]) -> tuple[str, ...]:
         """One line for all that a row lacks of the table's seeds."""
         gaps = [(target, n) for target, cell in cells.items() for n in seeds if _is_fillable(cell.seeds.get(n))]
-        if self.adaptation or not gaps:
-            return tuple(self._adapting(cells[target].seeds[n] for target, n in gaps if n in cells[target].seeds))
+        if self.adaptation or self.host or not gaps:
+            return tuple(self._scoring(cells[target].seeds[n] for target, n in gaps if n in cells[target].seeds))
         trials = [trial for cell in cells.values() for seed in cell.seeds.values() for trial in seed.trials]
         size, like = budget(trials), _like(trials)
         if size > 1 or (not like and len(seeds) > 1 and seeds[-1] - seeds[0] + 1 == len(seeds)):
@@ -59,12 +63,12 @@ class Commands:
         words += ["--select", select] if select != "source" else []
         return shlex.join(words)
 
-    def _adapting(self, seeds: Iterable[Seed]) -> list[str]:
-        return [
-            shlex.join(["dgbench", "eval", seed.chosen.run, "--target", seed.chosen.target, "--adapt", self.adaptation])
-            for seed in seeds
-            if seed.chosen and self.adaptation
-        ]
+    def _scoring(self, seeds: Iterable[Seed]) -> list[str]:
+        """For the scores that training does not make."""
+        how = ["--dataset", self.host] if self.host else []
+        how += ["--adapt", self.adaptation] if self.adaptation else []
+        chosen = (seed.chosen for seed in seeds if seed.chosen and how)
+        return [shlex.join(["dgbench", "eval", trial.run, "--target", trial.target, *how]) for trial in chosen]
 
     @property
     def _dataset(self) -> str:

@@ -58,6 +58,17 @@ class Entry(NamedTuple):
         return {label for label in labels if self.evaluation(self.run.selected, label)}
 
 
+class Host(NamedTuple):
+    """Other data than its runs trained on."""
+
+    name: str
+    argument: str
+    """As `eval --dataset` takes it."""
+    title: str = ""
+    synthetic: bool = False
+    targets: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Group:
     """The entries of one table."""
@@ -74,6 +85,7 @@ class Group:
     images: Mapping[str, int] = field(default_factory=dict)
     """How many of each target's images are scored, if that is what parts it from another group."""
     keys: Keys = ()
+    host: Host | None = None
 
     def relocated(self, spec: RunSpec) -> RunSpec:
         if self.location is None or str(self.location) == spec.labels.dataset_path:
@@ -84,6 +96,8 @@ class Group:
     @cached_property
     def targets(self) -> list[str]:
         """The table's columns. A domain that was added after training is not averaged with the earlier ones."""
+        if self.host:
+            return list(self.host.targets)
         if all(len(entry.run.dataset.domains) < len(self.domains) for entry in self.entries):
             return [self.domains[-1]]
         return [name for name in self.domains if name not in (self.sources or ())]
@@ -118,7 +132,7 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
                 for run, target in pairs
                 if all(known.get(domain.name) == domain.fingerprint for domain in _trained_on(run.spec))
             ]
-            for selection, images in enumerate(_selections(entries)):
+            for selection, images in enumerate(selections(entries)):
                 by_sources: dict[tuple[str, ...] | None, list[Entry]] = defaultdict(list)
                 for entry in entries:
                     own = entry._replace(images=images.get(entry.target, 0)) if images else entry
@@ -128,7 +142,7 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
     return groups
 
 
-def _selections(entries: list[Entry]) -> list[dict[str, int]]:
+def selections(entries: list[Entry]) -> list[dict[str, int]]:
     """For each way in which the targets' images were selected for scoring, their numbers. Just {} if there is one.
 
     A fingerprint covers a domain's images and splits, but not whether all are scored or only the test split. One is
@@ -142,10 +156,10 @@ def _selections(entries: list[Entry]) -> list[dict[str, int]]:
         for e in entry.evaluations
         if e.domain.name == entry.target and e.domain.fingerprint == entry.fingerprint
     }
-    selections = _merged({((name, str(size)), *([(_RULE, rule)] if rule else [])) for name, size, rule in scored})
-    if len(selections) < 2:
+    found = merged({((name, str(size)), *([(_RULE, rule)] if rule else [])) for name, size, rule in scored})
+    if len(found) < 2:
         return [{}]
-    return [{name: int(size) for name, size in sorted(each.items()) if name != _RULE} for each in selections]
+    return [{name: int(size) for name, size in sorted(each.items()) if name != _RULE} for each in found]
 
 
 def conditions(spec: RunSpec, keys: Keys = ()) -> Hashable:
@@ -187,10 +201,10 @@ def _versions_of_the_data(pairs: list[tuple[Run, str]]) -> list[Fingerprints]:
         used.add(trained)
         if not run.spec.unlabelled:
             used.update((*trained, (target, e.domain.fingerprint)) for e in run.evaluations if e.domain.name == target)
-    return _merged(used)
+    return merged(used)
 
 
-def _merged(used: set[tuple[tuple[str, str], ...]]) -> list[dict[str, str]]:
+def merged(used: set[tuple[tuple[str, str], ...]]) -> list[dict[str, str]]:
     """Unions of the mappings that agree, each as full as it can be."""
     versions: list[dict[str, str]] = []
     # Those that know most come first. The second pass completes the versions that the first began late.

@@ -1,6 +1,7 @@
 """What the runs of a table share, in words."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dgbench.dataset import Domain
 from dgbench.metrics import METRICS
@@ -24,7 +25,7 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
     domains = [listed.get(name, Domain(name)) for name in group.domains]
     title, titled = titles.of_dataset(spec.dataset, domains, (each.run for each in group.entries))
     overrides = _overrides(spec, group.keys)
-    return Heading(
+    heading = Heading(
         dataset=labels.dataset,
         domains=titled,
         protocol=labels.protocol,
@@ -41,6 +42,17 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
         title=title,
         changes=overrides | {key: show(value) for key, value in spec.data_options.items()},
         across=group.keys,
+    )
+    if not (host := group.host):
+        return heading
+    trained_on = f"{title or labels.dataset}{' (synthetic data)' if facts.synthetic else ''}"
+    return replace(
+        heading,
+        dataset=host.name,
+        title=host.title,
+        synthetic=host.synthetic,
+        trained_on=trained_on,
+        conditions=f"{heading.conditions}; trained on {trained_on}",
     )
 
 

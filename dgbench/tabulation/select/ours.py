@@ -45,7 +45,7 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
 
 def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: list[int], selector: Selector) -> Row:
     spec = group.relocated(entries[0].spec)
-    commands = Commands(spec, group.sources, selector.select, selector.adaptation)
+    commands = Commands(spec, group.sources, selector.select, selector.adaptation, group.host and group.host.argument)
     found = cells.of_row(selector.trials(entries), group.targets, selector.choose, commands.repeating)
     notes = tuple(dict.fromkeys(note for entry in entries for note in entry.run.footnotes()))
     filling = commands.filling(found, seeds)

@@ -163,7 +163,7 @@ def _add_mistakes(details: Details, evidence: Evidence, thumbnails: Thumbnails |
     first, images = counted[0], [mistake.image for mistake in details.mistakes]
     assert first.evaluation
     try:
-        details.thumbnails = thumbnails.of(first.record.spec, first.evaluation.domain, images)
+        details.thumbnails = thumbnails.of(first.record.spec, first.evaluation, images)
         why = "some files have been renamed since, or cannot be read." if len(details.thumbnails) < len(images) else ""
     except UserError as error:
         why = str(error)

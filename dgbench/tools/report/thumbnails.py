@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 
 from PIL import Image
 
@@ -13,6 +14,7 @@ from dgbench.data.index import DomainIndex, index_domain
 from dgbench.errors import DgbenchError, UserError
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import user_path
+from dgbench.results.records import Evaluation
 from dgbench.spec import DomainSpec, RunSpec
 from dgbench.workspace import Workspace
 
@@ -32,8 +34,13 @@ class Thumbnails:
         self._dataset, self._workspace = dataset, workspace
         self._domains: dict[Hashable, tuple[DomainIndex, dict[str, int]] | str] = {}
 
-    def of(self, spec: RunSpec, domain: DomainSpec, images: list[str]) -> dict[str, str]:
+    def of(self, spec: RunSpec, evaluation: Evaluation, images: list[str]) -> dict[str, str]:
         """Each image's `data:` address, by its id. Raises UserError, with the reason, if the domain is not at hand."""
+        domain = evaluation.domain
+        if evaluation.foreign:  # the report's argument names the data, and a registered set's options are not for it
+            own = spec.data_options if spec.dataset is None and evaluation.dataset_path else {}
+            labels = replace(spec.labels, dataset_path=None)
+            spec = replace(spec, dataset=None, data_options=own, data_defaults={}, data_version=None, labels=labels)
         key = domain, spec.labels.dataset_path, repr(spec.data_defaults | spec.data_options), spec.data_version
         if key not in self._domains:
             try:
