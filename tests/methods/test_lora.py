@@ -88,7 +88,7 @@ def test_a_run_is_scored_predicts_and_exports(on_a_transformer, tmp_path, monkey
     (scored,) = dgbench.evaluate(outcome.run, "west")
     assert scored.as_dict()["target_accuracy"] == pytest.approx(100 * np.mean(right))
 
-    classifier, raw = dgbench.load(outcome.run), torch.rand(2, 3, 32, 32)
+    classifier, raw = dgbench.load(outcome.run), torch.rand(2, 3, 16, 16)
     session = onnxruntime.InferenceSession(dgbench.export(outcome.run, tmp_path / "model.onnx"))
     (exported,) = session.run(None, {"images": raw.numpy()})
     with torch.no_grad():
