@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dgbench.protocols.schema import Augment
 
 Split = Literal["train", "val", "test"]
+Role = Literal["source", "validation", "target"]
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Domain:
         letter: A short form for `--source` and `--target`.
         images: The published count. A copy with another count is reported, and marks the tables.
         title: What a printed table calls it, such as "Art painting". The default is its name.
+        role: Its fixed part in a benchmark that does not hold out each domain in turn. All domains have one, or none.
+            A "validation" domain never trains and is no target: all its images select the checkpoint and the trial.
     """
 
     name: str
     letter: str | None = None
     images: int | None = None
     title: str = field(default="", compare=False)
+    role: Role | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +47,14 @@ class ImageFile:
         label: Its class's name.
         split: "train", "val" or "test". Without one, a fixed tenth of each class validates and the rest trains.
         group: A patient or a video, whose images stay in one split.
+        subgroup: A region or a kind of patient, which the metric `worst-group` scores by itself.
     """
 
     path: Path
     label: str
     split: Split | None = None
     group: str | None = None
+    subgroup: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ class Dataset:
                 return [ImageFile(path, path.parent.name) for path in (self.root / domain).glob("*/*.jpg")]
 
     A subclass sets `domains` and writes `read`. It may also set `classes`, `protocol`, `forbids`, `target_split`,
-    `truncated_ok` and `Options`, which docs/datasets.md describes. dgbench constructs it.
+    `Options` and the other attributes that docs/datasets.md describes. dgbench constructs it.
 
     Args:
         root: The data set's folder, which is named after it and lies in the data folder.
@@ -115,6 +121,12 @@ class Dataset:
     """Augmentations that would change a label: crop, flip, brightness, contrast, saturation, hue, greyscale."""
     target_split: Literal["all", "test"] = "all"
     """Which of a target's images are scored."""
+    official_metric: str = ""
+    """The metric that the benchmark ranks by, if it is not accuracy. A table of another metric says so."""
+    uneven_classes: bool = False
+    """Some domains lack some classes as they are published, which `dgbench check` then accepts."""
+    shared_folder: str = ""
+    """The name of its folder in the data folder, if other data sets read the same files."""
     truncated_ok: bool = False
     """The published files include images that are cut short. They are decoded as far as they go."""
     other_totals: Collection[int] = ()
@@ -131,7 +143,7 @@ class Dataset:
     what they share, and keeps whatever validates in one source from training in another."""
 
     def __init__(self, root: Path, options: Any) -> None:
-        self.root = root
+        self.root = root.with_name(self.shared_folder) if self.shared_folder else root
         """This data set's folder, which `dgbench download` fills."""
         self.options = options
 
@@ -180,6 +192,16 @@ class Dataset:
     def ready_index(self, domain: str) -> Any:
         """The domain's `DomainIndex`, or None to have it made from what `read` returns."""
         return None
+
+
+def with_role(domains: Iterable[Domain], role: Role) -> tuple[str, ...]:
+    """The names of the domains that have this fixed role."""
+    return tuple(domain.name for domain in domains if domain.role == role)
+
+
+def may_be(role: Role, domains: Iterable[Domain]) -> tuple[str, ...]:
+    """The names of the domains that a run may use in this role."""
+    return tuple(domain.name for domain in domains if domain.role in (None, role))
 
 
 def find_domain(domains: Sequence[Domain], text: str) -> str:

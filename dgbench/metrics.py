@@ -29,6 +29,8 @@ class Metric:
     percent: bool = True
     needs: str = ""
     """What the images must have for it to have a value, as in "at least two classes"."""
+    of_subgroups: Callable[[dict[str, float]], float] | None = None
+    """From each subgroup's accuracy. It takes the place of `compute` where the images have subgroups."""
 
     @property
     def key(self) -> str:
@@ -138,6 +140,12 @@ def _worst_class(logits: "ndarray", labels: "ndarray") -> float:
     return (100 * hits / truths).min()
 
 
+def subgroup_accuracies(logits: "ndarray", labels: "ndarray", subgroups: "ndarray") -> dict[str, float]:
+    """By name. An image whose subgroup is the empty text is in none."""
+    masks = {name: subgroups == name for name in sorted(set(subgroups.tolist()) - {""})}
+    return {name: float(_accuracy(logits[mask], labels[mask])) for name, mask in masks.items()}
+
+
 def _top_5(logits: "ndarray", labels: "ndarray") -> float:
     """Of tied classes the first wins, as it does for accuracy."""
     import numpy as np
@@ -184,6 +192,13 @@ METRICS = {
         Metric("balanced-accuracy", "balanced accuracy", _balanced_accuracy),
         Metric("macro-f1", "macro-F1", _macro_f1),
         Metric("worst-class", "worst-class accuracy", _worst_class),
+        Metric(
+            "worst-group",
+            "worst-group accuracy",
+            lambda logits, labels: math.nan,
+            needs="a data set with subgroups, such as fmow-official",
+            of_subgroups=lambda accuracies: min(accuracies.values()),
+        ),
         Metric("top-5", "top-5 accuracy", _top_5, needs="more than five classes"),
         Metric("auroc", "AUROC", _auroc, needs="images of at least two classes"),
         Metric("ece", "ECE", ece, lower_is_better=True),

@@ -89,6 +89,8 @@ class RunSpec:
     """The version of the user's plugin, if it generates the images: their fingerprints cover only its recipes."""
     data_edition: str | None = None
     """`data_version`, where that is needed to tell the run from another. Only then is it in the id."""
+    validation: tuple[DomainSpec, ...] = ()
+    """The domains that select the checkpoint in place of the sources' validation splits. They never train."""
 
     @cached_property
     def id(self) -> str:
@@ -102,6 +104,7 @@ class RunSpec:
             "data_edition": self.data_edition,
             "sources": [[source.name, source.fingerprint] for source in self.sources],
             "unlabelled": self.unlabelled and [self.unlabelled.name, self.unlabelled.fingerprint],
+            "validation": [[domain.name, domain.fingerprint] for domain in self.validation],
             "classes": self.classes,
             "forbids": self.forbids,
             "protocol": protocol,
@@ -141,6 +144,10 @@ class RunSpec:
     @property
     def source_names(self) -> tuple[str, ...]:
         return tuple(source.name for source in self.sources)
+
+    @property
+    def validation_names(self) -> tuple[str, ...]:
+        return tuple(domain.name for domain in self.validation)
 
     @cached_property
     def conditions(self) -> Protocol:

@@ -5,6 +5,7 @@ import json
 import tarfile
 import zipfile
 import zlib
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -65,3 +66,46 @@ def parquet(rows, **names):
     features = {"image": {"_type": "Image"}} | {key: {"names": names[key], "_type": "ClassLabel"} for key in names}
     pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}), buffer)
     return buffer.getvalue()
+
+
+def sheet(header, rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in [header.split(","), *rows]).encode()
+
+
+def camelyon17():
+    """WILDS's folder. The hospitals are in no order, and a patient's number has leading zeros."""
+    rows, names = [], []
+    for number, (split, tumour, hospital) in enumerate(product((0, 0, 1), (0, 1), (3, 0, 4, 2, 1))):
+        patient, node, x, y = f"{20 * hospital + number % 3:03}", number % 4, 32 * number, 96 + number
+        rows.append([number, patient, node, x, y, tumour, 10 * hospital + node, hospital, split])
+        names.append(f"patches/patient_{patient}_node_{node}/patch_patient_{patient}_node_{node}_x_{x}_y_{y}.png")
+    metadata = sheet(",patient,node,x_coord,y_coord,tumor,slide,center,split", rows)
+    return {"RELEASE_v1.0.txt": b"", "metadata.csv": metadata} | pictures(names)
+
+
+def fmow():
+    """WILDS's folder, with sequestered rows among the others and times on both sides of each new year."""
+    countries = {"JPN": "Asia", "FRA": "Europe", "NAM": "Africa", "BOL": "Americas", "AUS": "Oceania"}
+    codes, rows = [*countries, "KO-"], []
+    for year in range(2002, 2018):
+        for split in ("train", "seq", "val", "test"):
+            many = (split, year) in (("val", 2014), ("test", 2017))
+            for number in range(18 if many else 2):
+                time = f"{year}-01-01T00:00:00Z" if number % 2 else f"{year}-12-31T23:59:59.500Z"
+                label = ("zoo", "multi-unit_residential", "airport")[len(rows) % 5 % 3]
+                rows.append([split, f"{label}_{len(rows)}_rgb.jpg", label, time, codes[len(rows) % 6]])
+    mapping = [[f'"{code}, State of"', code[:2], code, region] for code, region in countries.items()]
+    return {
+        "RELEASE_v1.1.txt": b"",
+        "rgb_metadata.csv": sheet("split,img_filename,category,timestamp,country_code", rows),
+        "country_code_mapping.csv": sheet("name,alpha-2,alpha-3,region", mapping[::-1]),
+    } | pictures(f"images/rgb_img_{number}.png" for number in range(len(rows)))
+
+
+def guesses(pixels, label):
+    """A prediction that depends on the image alone, and is right for about two in three."""
+    return label if pixels.sum() % 3 else label ^ 1
+
+
+def short_hash(pixels):
+    return f"{zlib.crc32(np.asarray(pixels).tobytes()):08x}"

@@ -35,7 +35,8 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
     shown = dict.fromkeys(["accuracy", "accuracy" if select == "last" else select])
     chosen = "the last" if select == "last" else f"selected by {METRICS[select].title}"
     figures = _figures({name: validation.mean(name) for name in shown})
-    print(f"source validation: {figures} (step {validation.step} of {record.steps}, {chosen})")
+    judged = f"validation on {', '.join(spec.validation_names)}" if spec.validation else "source validation"
+    print(f"{judged}: {figures} (step {validation.step} of {record.steps}, {chosen})")
     for evaluation in filter(None, (outcome.evaluation for outcome in outcomes)):
         name, scores = evaluation.domain.name, evaluation.scores
         split = ", validation split" if evaluation.split == "val" else ""
@@ -54,6 +55,8 @@ def print_plan(survey: "Survey", as_json: bool) -> None:
         facts = {"targets": planned.targets, "trial": spec.trial, "searched": spec.searched}
         return _print_json(spec.facts() | facts | survey.as_dict())
     print(f"run {spec.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}")
+    if spec.validation:
+        print(f"validation: {', '.join(spec.validation_names)}")
     print(f"targets: {', '.join(planned.targets) or 'none'}")
     print(
         f"protocol {spec.labels.protocol}: {protocol.backbone} (weights: {protocol.weights}), {protocol.pixels}, "

@@ -88,14 +88,14 @@ def _curve(run: Description) -> str:
     stride = math.ceil(len(validations) / _MOST_VALIDATIONS)
     kept = (run["selected_step"], run["steps"])
     shown = [found for place, found in enumerate(validations, 1) if place % stride == 0 or found["step"] in kept]
-    rows, since = [], 0
+    rows, since, domains = [], 0, list(shown[0]["sources"]) if shown else []
     for found in shown:
         step, bar = found["step"], "#" * round(_BAR * found["accuracy"] / 100)
-        scores = [f"{value:.1f}" for value in (*map(found["sources"].get, run["sources"]), found["accuracy"])]
+        scores = [f"{value:.1f}" for value in (*map(found["sources"].get, domains), found["accuracy"])]
         mark = f"{bar:.<{_BAR}}" + (" selected" if step == run["selected_step"] else "")
         rows.append([str(step), f"{fmean(losses[since:step]):.4g}", f"{found['loss']:.4g}", *scores, mark])
         since = step
-    header = ["step", "train loss", "val loss", *run["sources"], "mean", "validation accuracy (%)"]
+    header = ["step", "train loss", "val loss", *domains, "mean", "validation accuracy (%)"]
     lines = [_table(header, rows, ["right"] * (len(header) - 1) + ["left"])] if rows else []
     if len(shown) < len(validations):
         lines.append(f"{len(shown)} of {len(validations)} validations; --json has all.")

@@ -16,7 +16,7 @@ from torch import Tensor
 from dgbench import options
 from dgbench.data.catalogue import open_dataset
 from dgbench.data.index import DomainIndex, index_domain
-from dgbench.dataset import Dataset, find_domain, find_domains
+from dgbench.dataset import Dataset, find_domain, find_domains, may_be
 from dgbench.engine import model
 from dgbench.engine.adapt import Chosen, predict_adapted
 from dgbench.engine.device import Runtime, explaining_out_of_memory
@@ -176,7 +176,7 @@ class Scorer:
         adapted = self._record.spec.unlabelled
         if adapted and not self._foreign:
             return (adapted.name,)
-        return tuple(domain.name for domain in self._dataset.domains if domain.name not in self._sources)
+        return tuple(name for name in may_be("target", self._dataset.domains) if name not in self._sources)
 
     def score(
         self,
@@ -221,10 +221,16 @@ class Scorer:
             )
         for twin in (domain for domain in spec.sources if source is None and domain.fingerprint == index.fingerprint):
             raise UserError(f"{index.name} holds the very images of the source {twin.name}. Name an unseen domain.")
+        selecting = index.name in spec.validation_names and not self._foreign
+        if selecting and split == "test":
+            raise UserError(
+                f"{index.name} selected the checkpoint of run {spec.id}, so it gives no test score. "
+                "Name a target with --target, or pass --split val."
+            )
         if index.label_numbers(spec.classes).min() >= len(spec.classes):
             raise UserError(f"{index.name} has none of the run's classes ({offered(spec.classes)}). Check --dataset.")
         rows = rows_of(index, self._dataset, spec, self._workspace.cache)
-        scored = rows.test if split == "test" else rows.val
+        scored = np.arange(len(index)) if selecting else rows.test if split == "test" else rows.val
         if not len(scored):
             raise UserError(f"{index.name} has no {split} images. Choose another --split or --target.")
         if adapt and len(scored) < 2:
@@ -281,7 +287,7 @@ class Scorer:
         scored, in_val = np.isin(rows, question.scored), np.isin(rows, question.val)
 
         def scores(mask: np.ndarray) -> Scores:
-            return Scores.of(logits.numpy()[mask], labels[mask], classes)
+            return Scores.of(logits.numpy()[mask], labels[mask], classes, index.subgroups_of(rows[mask]))
 
         key, for_oracle = question.key(weights), question.split == "test" and in_val.any() and not in_val.all()
         content = safetensors.numpy.save(

@@ -120,7 +120,7 @@ class Inputs:
 
 
 class Sources:
-    """The domains that training may read: the spec's sources, and the unlabelled domain if it names one."""
+    """The domains that training may read: the spec's sources, and any validation or unlabelled domain that it names."""
 
     def __init__(self, spec: RunSpec, workspace: Workspace) -> None:
         self._spec, self._cache = spec, workspace.cache
@@ -128,7 +128,7 @@ class Sources:
         unlabelled = [spec.unlabelled] if spec.unlabelled else []
         # The warnings were given when the run was planned, perhaps by another process.
         self._indices: dict[str, DomainIndex] = {}
-        for domain in (*spec.sources, *unlabelled):
+        for domain in (*spec.sources, *spec.validation, *unlabelled):
             present = any(domain.name == known.name for known in dataset.domains)
             index = index_domain(dataset, domain.name, workspace.cache) if present else None
             if index is None or index.fingerprint != domain.fingerprint:
@@ -139,12 +139,12 @@ class Sources:
         for name in spec.source_names:
             more = "groups" if any(self._indices[name].groups) else "different images"
             for purpose, rows in (("training", self._rows[name].train), ("validation", self._rows[name].val)):
-                if not len(rows):
+                if not len(rows) and not (spec.validation and purpose == "validation"):
                     raise UserError(f"{name} has no {purpose} images. Add {more} to it, or take it out of --source.")
         if len(spec.classes) < 2:
             raise UserError(f"The sources have only the class {spec.classes[0]}. Add images of another class.")
         sources = [self._indices[name] for name in spec.source_names]
-        notes = [note for source in sources for note in source.notes]
+        notes = [note for name in (*spec.source_names, *spec.validation_names) for note in self._indices[name].notes]
         if not dataset.curated:
             splits = [self._rows[name] for name in spec.source_names]
             notes += [flaw.note for flaw in flaws.of_sources(sources, splits, spec.classes, spec.conditions.holdout)]
@@ -154,18 +154,24 @@ class Sources:
             synthetic=dataset.synthetic,
             notes=tuple(dict.fromkeys(notes)),
             title=workspace.registry.get("datasets", spec.dataset).title.text if spec.dataset else "",
+            official_metric=dataset.official_metric,
         )
 
     def load(self, method: Method, device: torch.device) -> Inputs:
         spec, protocol = self._spec, self._spec.conditions
         loaded = {name: load_samples(index, spec, method, device, self._cache) for name, index in self._indices.items()}
-        training, validation = [], {}
+        training = []
         for name in spec.source_names:
             rows, labels = self._rows[name], self._indices[name].label_numbers(spec.classes)
             random = generator(spec.seed, "label noise", name)
             noisy = noisy_labels(labels[rows.train], protocol.label_noise, len(spec.classes), random)
             training.append(Pool(loaded[name], rows.train, noisy))
-            validation[name] = Pool(loaded[name], rows.val, labels[rows.val])
+        judged = {name: np.arange(len(self._indices[name])) for name in spec.validation_names}
+        validation = {}
+        for name, chosen in (judged or {name: self._rows[name].val for name in spec.source_names}).items():
+            index = self._indices[name]
+            labels = index.label_numbers(spec.classes)[chosen]
+            validation[name] = Pool(loaded[name], chosen, labels, index.subgroups_of(chosen))
         unlabelled = None
         if spec.unlabelled:
             target_rows = self._rows[spec.unlabelled.name].test

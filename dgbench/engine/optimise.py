@@ -26,6 +26,8 @@ def schedule_factor(schedule: Schedule, step: float, steps: float) -> float:
             return (1 + math.cos(math.pi * progress)) / 2
         case "inverse":
             return (1 + schedule.gamma * progress) ** -0.75
+        case "exponential":
+            return math.exp(-schedule.gamma * progress)
         case "step":
             return 0.1 if step >= round(schedule.drop_at * steps) else 1.0
     return 1.0

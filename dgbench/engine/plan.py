@@ -11,7 +11,7 @@ from dgbench.data.download.damage import damage_error, find_damage
 from dgbench.data.feed.cache import is_cached, require_space
 from dgbench.data.index import DomainIndex, class_list, flaws, index_domains, pixel_flaws
 from dgbench.data.index.splits import source_rows
-from dgbench.dataset import Dataset, find_domains
+from dgbench.dataset import Dataset, Role, find_domains, may_be, with_role
 from dgbench.engine.like import Earlier
 from dgbench.engine.provenance import cost_of_edits, own_plugins
 from dgbench.errors import UserError, offered, unknown
@@ -124,7 +124,8 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     check_sections(recipe, dataset, workspace)
     protocol, overrides = protocols.resolve(recipe, scoped(settings, "protocol"), dataset.forbids)
     dataset.fit_options(sources)
-    indices = index_domains(dataset, sources, targets, workspace.cache, workspace.said)
+    validation = with_role(dataset.domains, "validation")
+    indices = index_domains(dataset, sources, (*validation, *targets), workspace.cache, workspace.said)
     require_space(indices.values(), protocol, workspace.cache)
     undecoded = [index for index in indices.values() if not is_cached(index, protocol, workspace.cache)]
     if damage := find_damage(undecoded, workspace.cache):
@@ -143,6 +144,7 @@ def draft(request: Request, workspace: Workspace) -> Plan:
         data_defaults=options.recorded(dataset.Options()),
         data_version=dataset.plugin_version if any(index.generator for index in indices.values()) else None,
         sources=tuple(DomainSpec(name, indices[name].fingerprint) for name in sources),
+        validation=tuple(DomainSpec(name, indices[name].fingerprint) for name in validation),
         unlabelled=DomainSpec(targets[0], indices[targets[0]].fingerprint) if adapts else None,
         classes=class_list(dataset, [indices[name] for name in sources]),
         forbids=tuple(sorted(dataset.forbidden(protocol.augment))),
@@ -210,23 +212,35 @@ def find_methods(name: str, registry: Registry) -> list[Plugin]:
 def choose_domains(
     dataset: Dataset, source: str | Sequence[str] | None, target: str | Sequence[str] | None
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The sources and the targets. Whichever is not given is the rest."""
+    """The sources and the targets. Whichever is not given is the rest, or those with that role if roles are fixed."""
     names = [domain.name for domain in dataset.domains]
     if dataset.location and len(names) == 1 and source is None:
         raise UserError(
             f"{dataset.location} holds one domain, {names[0]}, so none can be held out. Give each domain a folder, as "
             f"in <domain>/<class>/<image>, or its name in a sheet. To train on this one, pass it as --source."
         )
-    if source is None and target is None:
+    if source is None and target is None and not with_role(dataset.domains, "target"):
         raise UserError(f"Name the domain to hold out with --target, or give --source. Choose from: {offered(names)}.")
     sources, targets = (() if given is None else find_domains(dataset.domains, given) for given in (source, target))
     if both := [name for name in targets if name in sources]:
         raise UserError(f"{', '.join(both)} cannot be both a source and a target. Take it out of --source or --target.")
-    rest = tuple(name for name in names if name not in (*sources, *targets))
-    sources, targets = rest if source is None else sources, rest if target is None else targets
+    sources, targets = (
+        _in_role(dataset, "source", None if source is None else sources, targets),
+        _in_role(dataset, "target", None if target is None else targets, sources),
+    )
     if not sources:
         raise UserError("No domain is left to train on. Take one out of --target.")
     return sources, targets
+
+
+def _in_role(dataset: Dataset, role: Role, given: tuple[str, ...] | None, taken: Sequence[str]) -> tuple[str, ...]:
+    allowed = may_be(role, dataset.domains)
+    for name in (name for name in given or () if name not in allowed):
+        raise UserError(
+            f"{dataset.name} fixes its domains' roles, and {name} is not a {role}. "
+            f"Leave out --{role}, or choose from: {offered(allowed)}."
+        )
+    return tuple(name for name in allowed if name not in taken) if given is None else given
 
 
 def method_specs(plugins: list[Plugin], settings: dict[str, Any]) -> list[MethodSpec]:

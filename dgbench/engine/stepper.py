@@ -84,12 +84,13 @@ class Stepper:
         self.method.eval()
         losses, sources = [], {}
         for source, (name, pool) in enumerate(self._inputs.validation.items()):
-            forward = partial(self.method.validate, source=source)
+            forward = self.method.predict if self._spec.validation else partial(self.method.validate, source=source)
             with leaving_no_trace(self.method):
                 logits, observed = predict_rows(self.method, forward, pool.samples, pool.rows)
             self.observed_in_prediction.update(observed)
             losses.append(cross_entropy(logits, torch.from_numpy(pool.labels)).item())
-            sources[name] = replace(Scores.of(logits.numpy(), pool.labels, self._spec.classes), recall={})
+            scores = Scores.of(logits.numpy(), pool.labels, self._spec.classes, pool.subgroups)
+            sources[name] = replace(scores, recall={})
         with torch.no_grad():
             diagnostics = plain_values(self.method.diagnostics())
         self.method.train()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dgbench.dataset import may_be
 from dgbench.metrics import METRICS
 from dgbench.results.records import History, RunRecord, Validation
 from dgbench.results.store import RunFolder
@@ -19,7 +20,7 @@ _EVENTS = "events.out.tfevents.*"
 def folder_of(record: RunRecord, results: Path) -> Path:
     """Such as `tensorboard/pacs_dson_without-sketch_seed0_3f9a0c1b22de`."""
     spec = record.spec
-    unseen = "-".join(domain.name for domain in record.dataset.domains if domain.name not in spec.source_names)
+    unseen = "-".join(name for name in may_be("target", record.dataset.domains) if name not in spec.source_names)
     words = (spec.labels.dataset, spec.name, unseen and f"without-{unseen}", f"seed{spec.seed}", record.id)
     # A folder's name has at most 255 bytes.
     parts = (re.sub(r"[^\w+-]+", "-", word).encode()[:60].decode(errors="ignore") for word in words if word)

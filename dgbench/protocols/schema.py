@@ -43,10 +43,10 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class Schedule:
-    name: Literal["constant", "cosine", "inverse", "step"] = "constant"
+    name: Literal["constant", "cosine", "inverse", "exponential", "step"] = "constant"
     warmup: float = option(0.0, min=0, below=1)
     gamma: float = option(10.0, min=0)
-    """`inverse` is (1 + gamma × progress)^−0.75."""
+    """`inverse` is (1 + gamma × progress)^−0.75, and `exponential` is exp(−gamma × progress)."""
     drop_at: float = option(0.8, min=0, max=1)
     """`step` divides the rate by 10 from this fraction of the run."""
 

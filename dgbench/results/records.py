@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta
 
 from dgbench.dataset import Domain
-from dgbench.metrics import METRICS, tally
+from dgbench.metrics import METRICS, subgroup_accuracies, tally
 from dgbench.plugins.titles import Title
 from dgbench.results.undeclared import UNDECLARED, UNDECLARED_ALIASES, UNDECLARED_FROM_MEMORY
 from dgbench.shares import Shares
@@ -35,17 +35,25 @@ class Scores:
     """The metrics that have no field above, by name."""
     undefined: tuple[str, ...] = ()
     """The metrics that have no value for these images."""
+    subgroups: dict[str, float] | None = None
+    """Each subgroup's accuracy, if the data set has any."""
 
     @classmethod
-    def of(cls, logits: "ndarray", labels: "ndarray", classes: Sequence[str]) -> "Scores":
+    def of(
+        cls, logits: "ndarray", labels: "ndarray", classes: Sequence[str], subgroups: "ndarray | None" = None
+    ) -> "Scores":
         """Every metric that has a value for these images."""
         computed = {name: float(metric.compute(logits, labels)) for name, metric in METRICS.items()}
+        each = {} if subgroups is None else subgroup_accuracies(logits, labels, subgroups)
+        computed |= {name: m.of_subgroups(each) for name, m in METRICS.items() if m.of_subgroups and each}
         fields = {key: computed.pop(name) for name, key in _FIELDS.items()}
         present, truths, _, hits = tally(logits, labels)
         recall = {classes[label]: float(value) for label, value in zip(present, 100 * hits / truths, strict=True)}
         further = {name: value for name, value in computed.items() if math.isfinite(value)}
         undefined = tuple(name for name in computed if name not in further)
-        return cls(len(labels), **fields, recall=recall, further=further or None, undefined=undefined)
+        return cls(
+            len(labels), **fields, recall=recall, further=further or None, undefined=undefined, subgroups=each or None
+        )
 
     def is_whole(self) -> bool:
         """Whether no metric is younger than the scores."""
@@ -75,6 +83,7 @@ class Validation:
     step: int
     loss: float
     sources: Annotated[dict[str, Scores], Meta(min_length=1)]
+    """By source, or by validation domain if the run has any."""
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
     def mean(self, metric: str = "accuracy") -> float:
@@ -129,6 +138,7 @@ class DatasetFacts:
     synthetic: bool = False
     notes: tuple[str, ...] = ()
     title: str = ""
+    official_metric: str = ""
 
 
 @dataclass(frozen=True)

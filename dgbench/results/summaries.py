@@ -22,7 +22,7 @@ from dgbench.results.store import DamagedRecord, Store, read_evaluations, read_r
 from dgbench.spec import RunSpec
 
 _UNREAD = {"recall", "history", "file", "predictions", "reported_shares", "diagnostics", "observations"}
-_UNREAD |= {"hardware", "versions", "code", "interval"}
+_UNREAD |= {"hardware", "versions", "code", "interval", "subgroups"}
 _DECODED_ONCE: dict[Any, Any] = {RunSpec: dict[str, Raw], DatasetFacts: Raw, Title: Title}
 _SPEC_FIELDS = get_type_hints(RunSpec)
 

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, get_args
 
 from dgbench.data.catalogue import open_dataset
-from dgbench.dataset import Dataset, find_domains
+from dgbench.dataset import Dataset, Role, find_domains, may_be
 from dgbench.engine.adapt import Chosen
 from dgbench.engine.like import Earlier
 from dgbench.engine.plan import Plan, Request, choose_domains, draft, find_methods, method_specs, settled
@@ -24,6 +24,7 @@ from dgbench.workspace import PathLike, Workspace
 log = logging.getLogger(__name__)
 
 Domains = tuple[str, ...]
+_ROLES: tuple[Role, Role] = ("source", "target")
 MAX_RUNS = 100_000
 
 
@@ -158,13 +159,15 @@ class _Planner:
                 yield Plan(main, targets)
                 if request.select != "leave-one-out" or request.trials == 1:
                     continue
+                if main.validation:
+                    raise UserError(f"{dataset} has a domain of its own to select on. Leave out --select.")
                 if len(sources) < 2:
                     raise UserError("--select leave-one-out needs at least two sources. Use --select source.")
                 # Some data options are settled from the sources, and a helper must have its main run's.
                 alike = RequestedRow(row.method, row.settings | {f"data.{k}": v for k, v in main.data_options.items()})
                 for held in sources:
                     rest, unseen = tuple(name for name in sources if name != held), tuple(sorted((*targets, held)))
-                    helper = self._spec(dataset, alike, rest, targets if adapts else unseen, adapts)
+                    helper = self._spec(dataset, alike, rest, targets, adapts)
                     yield Plan(replace(helper, role="helper"), unseen)
 
     def _spec(self, dataset: str, row: RequestedRow, sources: Domains, targets: Domains, adapts: bool) -> RunSpec:
@@ -181,9 +184,9 @@ class _Planner:
 
 def _splits(dataset: Dataset, request: Sweep) -> list[tuple[Domains, Domains]]:
     """The sources and the targets of each run of a row."""
-    names = tuple(domain.name for domain in dataset.domains)
     sources, targets = (
-        names if given is None else find_domains(dataset.domains, given) for given in (request.source, request.targets)
+        may_be(role, dataset.domains) if given is None else find_domains(dataset.domains, given)
+        for role, given in zip(_ROLES, (request.source, request.targets), strict=True)
     )
     splits: list[tuple[Domains, Domains]]
     if request.single_source:

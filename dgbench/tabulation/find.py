@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dgbench import protocols
 from dgbench.errors import UserError, unknown
-from dgbench.plugins import plugin_files
+from dgbench.plugins import built_in_dataset, plugin_files
 from dgbench.plugins.titles import Title
 from dgbench.plumbing.files import legible, user_path
 from dgbench.results.defaults import in_common_terms
@@ -161,7 +161,8 @@ def find_runs(dataset: str, runs: list[Run], theirs: Runs, workspace: Workspace,
         return {run_id: run for run_id, run in theirs.items() if run.dataset in known}
 
     def registered(name: str) -> Found:
-        return Found(name, grouping.group(by_name.get(name, []), keys), imported_as(name, dataset))
+        aliases = plugin.aliases if theirs and (plugin := built_in_dataset(name)) else ()
+        return Found(name, grouping.group(by_name.get(name, []), keys), imported_as(name, dataset, *aliases))
 
     if dataset.lower() in by_name:
         return registered(dataset.lower())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from dgbench.dataset import Domain
+from dgbench.dataset import Domain, with_role
 from dgbench.metrics import METRICS, Metric
 from dgbench.options import show_all
 from dgbench.plugins.titles import Title
@@ -254,6 +254,13 @@ class Heading:
     """The protocol's keys whose values are rows."""
     trained_on: str = ""
     """The data set that the sources are from, if it is another."""
+    validation: str = ""
+    """What selected the checkpoints, unless that was the sources' validation splits."""
+
+    @property
+    def has_all_sources(self) -> bool:
+        """Whether its runs trained on every domain that they could."""
+        return self.sources in (None, with_role(self.domains, "source"))
 
     def title_of(self, domain: str) -> str:
         """Its name if it has no title, or shares one."""

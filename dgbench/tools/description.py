@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from dgbench import options
+from dgbench.dataset import may_be
 from dgbench.errors import UserError
 from dgbench.metrics import METRICS
 from dgbench.results.predictions import completed
@@ -96,6 +97,7 @@ def _evaluation(evaluation: Evaluation, weights: str) -> dict[str, Any]:
         "images": evaluation.scores.images,
         **{metric.key: evaluation.scores.metric(name) for name, metric in METRICS.items()},
         "recall": evaluation.scores.recall,
+        "subgroups": evaluation.scores.subgroups or {},
         "diagnostics": evaluation.observations,
     }
 
@@ -103,7 +105,9 @@ def _evaluation(evaluation: Evaluation, weights: str) -> dict[str, Any]:
 def _command(record: RunRecord, evaluations: list[Evaluation]) -> str:
     """`train`, or for a run that only a search makes, the smallest sweep that holds it."""
     spec, domains = record.spec, [domain.name for domain in record.dataset.domains]
-    unseen = [name for name in domains if name not in spec.source_names]
+    unseen = [name for name in domains if name not in (*spec.source_names, *spec.validation_names)]
+    if spec.role == "main":
+        unseen = [name for name in unseen if name in may_be("target", record.dataset.domains)]
     scored = [name for name in unseen if any(e.domain.name == name and not e.foreign for e in evaluations)]
     targets, sources = [spec.unlabelled.name] if spec.unlabelled else scored or unseen, list(spec.source_names)
     if spec.role == "helper":  # its main run has one more source

@@ -9,6 +9,7 @@ import pytest
 from dgbench import protocols
 from dgbench.data.catalogue import open_dataset
 from dgbench.data.index import index_domain, index_domains
+from dgbench.data.index.splits import split_rows
 from dgbench.dataset import find_domain
 from miniatures import contents, parquet, picture, pictures, tarred, write, zipped
 from support import DOMAINBED
@@ -26,6 +27,8 @@ def labels_of(dataset, domain):
     [
         ("pacs", 4, 7, 9_991, "dson"),
         ("office-home", 4, 65, 15_588, "dson"),
+        ("office-31", 3, 31, 4_110, "dson"),
+        ("camelyon17", 5, 2, 455_954, "domainbed"),
         ("office-caltech", 4, 10, 2_533, "dson"),
         ("digits-five", 5, 10, 4 * 34_000 + 9_298, "dson"),
         ("digits-dg", 4, 10, 24_000, "dson"),
@@ -192,6 +195,35 @@ def test_digits_dg_keeps_its_splits(cli, server, workspace, tmp_path, source):
     assert [(file.path.read_bytes(), file.label, file.split) for file in dataset.read("mnist_m")] == [
         (picture(f"digits_dg/mnist_m/{split}/7/0.jpg"), "7", split) for split in ("train", "val")
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "upstream", "label"),
+    [
+        ("office-31", "{}/images", "back_pack", "back_pack"),
+        ("office-caltech", "Office_Caltech_DA_Dataset-91ad5c3/{}", "laptop_computer", "laptop_computer"),
+        ("nico-plus", "public_dg_0416/train/{}", "hot air balloon", "hot_air_balloon"),
+        ("nico-plus", "NICO_DG/{}", "train", "train"),
+        ("sviro", "SVIRO_DOMAINBED/{}", "3", "3"),
+    ],
+)
+def test_an_archive_of_class_folders(cli, server, workspace, name, folder, upstream, label):
+    dataset = open_dataset(name, workspace)
+    files = {f"{folder.format(domain.name)}/{upstream}/0.jpg": picture(domain.name) for domain in dataset.domains}
+    server.publish(dataset.sources[0], (zipped if dataset.sources[0][0].name.endswith(".zip") else tarred)(files))
+    assert cli("download", name).code == 0
+    for domain in dataset.domains:
+        assert labels_of(dataset, domain.name) == {picture(domain.name): label}
+
+
+def test_sviro_keeps_a_scenes_seats_in_one_split(workspace):
+    dataset = open_dataset("sviro", workspace)
+    seats = [f"{seat}/x5_train_imageID_{scene}_seatPosition_{seat}.png" for scene in range(20) for seat in range(3)]
+    write(dataset.root / "images" / "x5", pictures(seats))
+    index = index_domain(dataset, "x5", workspace.cache)
+    for holdout in (0, 0.2):
+        scenes = Counter(index.ids[row].split("_")[3] for row in split_rows(index, holdout, 0).val)
+        assert set(scenes.values()) == {3}
 
 
 def test_terra_incognita_is_filed_by_its_annotations(cli, server, workspace, tmp_path):

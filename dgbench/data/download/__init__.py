@@ -4,7 +4,7 @@ A data set is a list of parts. Each part is one folder, which appears by a singl
 that exists is complete and needs no marker. The names here are what an adapter declares its parts with.
 """
 
-from dgbench.data.download.parts import Files, FolderDataset, ImageFolder, Part
+from dgbench.data.download.parts import Files, FolderDataset, ImageFolder, ListedImages, Part, images_in
 from dgbench.data.download.remote import Remote, Source, drive, github, hub, url
 from dgbench.data.download.supply import Supply, Unusable
 
@@ -12,6 +12,7 @@ __all__ = [
     "Files",
     "FolderDataset",
     "ImageFolder",
+    "ListedImages",
     "Part",
     "Remote",
     "Source",
@@ -20,5 +21,6 @@ __all__ = [
     "drive",
     "github",
     "hub",
+    "images_in",
     "url",
 ]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from dgbench.data.download.parquet import write_images
 from dgbench.data.download.remote import Source
@@ -78,7 +78,7 @@ class ImageFolder(Part):
     Args:
         domain: The domain to look for. Its published count picks among several copies.
         classes: The class names. A copy with any other class is refused. None takes whatever is there.
-        aliases: Other names of the domain's folder.
+        aliases: Other names of the domain's folder. One such as `amazon/images` also names the folder above it.
         numbered: Class folders or labels 0, 1, ... stand for `classes` in order.
         keep_splits: Keep the folders `train`, `val` and `test`. Otherwise they are merged.
 
@@ -92,13 +92,13 @@ class ImageFolder(Part):
     keep_splits: bool = False
 
     def select(self, supply: Supply) -> Mapping[str, Path]:
-        names = {_letters(name) for name in (self.domain.name, *self.aliases)}
+        names = {tuple(map(_letters, name.split("/"))) for name in (self.domain.name, *self.aliases)}
         folders = supply.once("image folders", lambda: _by_folder([*supply.files, *_from_tables(supply)]))
         copies: dict[Path, dict[tuple[str, str], list[Path]]] = defaultdict(dict)
         for folder, files in folders.items():
             split = folder.parent.name.casefold() if folder.parent.name.casefold() in _SPLITS else ""
             top = folder.parent.parent if split else folder.parent
-            if _letters(top.name) in names:
+            if any(tuple(map(_letters, top.parts[-len(name) :])) == name for name in names):
                 copies[top][split, folder.name] = files
         if not copies:
             layout = "<domain>/<split>/<class>/" if self.keep_splits else "<domain>/<class>/"
@@ -141,6 +141,38 @@ class ImageFolder(Part):
     def _class_names(self) -> dict[str, str]:
         numbers = {str(number): name for number, name in enumerate(self.classes or ()) if self.numbered}
         return numbers | {_letters(name): name for name in self.classes or ()}
+
+
+class ListedImages(ImageFolder):
+    """One domain of a packaging in which a sheet, and no folder, tells each image's domain and class.
+
+    A subclass writes `listed`. A domain that lacks any of its listed images is refused. The arguments are an
+    `ImageFolder`'s.
+    """
+
+    def listed(self, supply: Supply) -> Mapping[Path, str]:
+        """Each image of every domain, and where it goes: `<domain>/<class>/<name>`, perhaps with folders in between."""
+        raise NotImplementedError
+
+    def select(self, supply: Supply) -> Mapping[str, Path]:
+        try:
+            listed = supply.once("listed images", lambda: self.listed(supply))
+        except (ValueError, LookupError) as error:
+            raise Unusable(f"the metadata is damaged or of another format ({type(error).__name__}: {error})") from None
+        top, present = f"{self.domain.name}/", supply.once("set of files", lambda: set(supply.files))
+        files = {place.removeprefix(top): path for path, place in listed.items() if place.startswith(top)}
+        if not files:
+            raise Unusable(f"the metadata lists no image of {self.domain.name}")
+        if absent := [path.name for path in files.values() if path not in present]:
+            raise Unusable(f"the metadata lists images that are not there: {some(absent)}")
+        if strays := [place for place in files if not self._is_plain(place)]:
+            raise Unusable(f"the metadata has a class or another value that this data set lacks: {some(strays)}")
+        return files
+
+    def _is_plain(self, place: str) -> bool:
+        """A sheet's values become folders' names, and must not lead out of the domain's."""
+        path = PureWindowsPath(place)  # which splits at either kind of slash
+        return not path.anchor and ".." not in path.parts and path.parent.name in (self.classes or [path.parent.name])
 
 
 class FolderDataset(Dataset):
@@ -189,6 +221,11 @@ class FolderDataset(Dataset):
         for folder, files in _by_folder(walk(self.root / "images" / domain)).items():
             split = _SPLITS.get(folder.parent.name) if self.keep_splits else None
             yield from (ImageFile(file, folder.name, split) for file in files)
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The image files at any depth, sorted and without hidden ones. A missing folder raises FileNotFoundError."""
+    return [file for files in _by_folder(walk(folder)).values() for file in files]
 
 
 def _from_tables(supply: Supply) -> list[Path]:

@@ -65,7 +65,7 @@ def download(dataset: str, given: Paths = (), workspace: Workspace | None = None
     damage = find_damage(indices, cache)
     job = _Download(opened, folders_with(damage, opened), cache)
     if was_incomplete or job.damaged:
-        with locked(cache / "locks" / f"download-{opened.name}.lock", f"downloading {opened.name}"):
+        with locked(cache / "locks" / f"download-{opened.root.name}.lock", f"downloading {opened.name}"):
             faults = job.run(paths)
         indices = _index(opened, cache)
         damage = find_damage(indices, cache)

@@ -1,5 +1,6 @@
 """The files that a part is taken from: the user's or a download's, with archives unpacked. They are only read."""
 
+import csv
 import gzip
 import lzma
 import os
@@ -58,6 +59,18 @@ class Supply:
         """The files whose path ends as the shell pattern does, in any letter case."""
         ending = f"*/{pattern.casefold()}"
         return [file for file in self.files if fnmatchcase(file.as_posix().casefold(), ending)]
+
+    def sheet(self, name: str, columns: Sequence[str]) -> tuple[Path, list[list[str]]]:
+        """The CSV file of this name that has these columns, and their values in each row. Or raise `Unusable`."""
+        for path in self.find(name):
+            with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                rows = csv.DictReader(file, restval="")
+                try:
+                    if set(columns) <= set(rows.fieldnames or ()):
+                        return path, [[row[column] for column in columns] for row in rows]
+                except csv.Error as error:
+                    raise Unusable(f"{path.name} is damaged ({error})") from None
+        raise Unusable(f"there is no {name} with the columns {', '.join(columns)}")
 
     def new_folder(self) -> Path:
         """A private place for converted files, which is removed with this supply."""

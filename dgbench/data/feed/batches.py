@@ -52,6 +52,7 @@ class Pool:
     samples: Samples
     rows: np.ndarray
     labels: np.ndarray
+    subgroups: np.ndarray | None = None
 
     @cached_property
     def by_class(self) -> list[np.ndarray]:

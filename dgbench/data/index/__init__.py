@@ -66,7 +66,7 @@ def _not_downloaded(dataset: Dataset, sign: str) -> NotDownloaded:
 
 
 def _index_files(dataset: Dataset, domain: str, files: list[ImageFile], cache: Path) -> DomainIndex:
-    found = hash_files([file.path for file in files], cache, f"{dataset.root}/{domain}")
+    found = hash_files([file.path for file in files], cache, f"{dataset.root.with_name(dataset.name)}/{domain}")
     for failure in found:
         if isinstance(failure, OSError):
             raise failure
@@ -101,9 +101,13 @@ def index_of_files(
     labels, groups = [file.label for file in files], [file.group for file in files]
     revisions = {key: look.revision for key, look in looks if look.revision}
     content = sorted(zip(hashes, labels, splits, strict=True))
-    fingerprint = digest([DECODER_VERSION, content, *([revisions] if revisions else [])])
+    subgroups = [file.subgroup or "" for file in files] if any(file.subgroup for file in files) else None
+    members = subgroups and sorted(zip(hashes, subgroups, strict=True))
+    fingerprint = digest([DECODER_VERSION, content, *filter(None, [revisions, members])])
     ids, paths = [file_id(file, dataset) for file in files], [file.path for file in files]
-    return DomainIndex(domain, fingerprint, ids, hashes, labels, splits, groups, paths, revisions=revisions)
+    return DomainIndex(
+        domain, fingerprint, ids, hashes, labels, splits, groups, paths, revisions=revisions, subgroups=subgroups
+    )
 
 
 def _index_generated(dataset: Dataset, domain: str, generated: Generated) -> DomainIndex:

@@ -46,6 +46,8 @@ class DomainIndex:
     """Which images are scored when the domain is the target: `all`, or `test`."""
     generator: str | None = None
     """Identifies the user's code and options that computed the images, which a recipe may fail to do."""
+    subgroups: list[str] | None = None
+    """Empty for an image that is in none, and None if no image is in one."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,6 +55,9 @@ class DomainIndex:
     def with_flaws(self, flaws: Iterable[Flaw]) -> "DomainIndex":
         found = tuple(flaws)
         return replace(self, flaws=(*self.flaws, *found), notes=(*self.notes, *(flaw.note for flaw in found)))
+
+    def subgroups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return np.array(self.subgroups)[rows] if self.subgroups else None
 
     @property
     def pictures(self) -> list[str]:

@@ -37,12 +37,14 @@ def caption(tables: Sequence[Table]) -> str:
     sources = "one source" if heading.matrix else ", ".join(map(heading.title_of, heading.sources or ()))
     sources += f" of {heading.trained_on}" if heading.trained_on else ""
     budgets = marks.budgets(cells)
+    unseen = table.select == "source" and heading.validation
+    selection = f"selected on {heading.validation}" if unseen else _SELECTION[table.select]
     clauses = [
         f"{'Average target' if heading.of_averages else 'Target'} {metric.label}{direction} on {dataset}{kind}"
         + f"{backbone}{protocol}{f' ({changes})' if changes else ''}",
         f"trained on {sources}" if sources else "",
         f"with {heading.adaptation}" if heading.adaptation else "",
-        _SELECTION[table.select] + (f" from {span(budgets, 'trial')}" if max(budgets, default=0) > 1 else ""),
+        selection + (f" from {span(budgets, 'trial')}" if max(budgets, default=0) > 1 else ""),
         _spread({cell.n for cell in cells if cell.n}),
     ]
     return ", ".join(filter(None, clauses)) + "."

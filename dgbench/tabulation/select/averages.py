@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def of(datasets: Sequence[Sequence[Table]]) -> list[Table]:
     """Given each data set's tables. Imported and adapted results are averaged only with their own kind."""
-    numbered = [(number, t) for number, tables in enumerate(datasets) for t in tables if t.heading.sources is None]
+    numbered = [(number, t) for number, tables in enumerate(datasets) for t in tables if t.heading.has_all_sources]
     found: list[Table] = []
     for kind in by(numbered, lambda pair: (pair[1].heading.imported, pair[1].heading.adaptation)).values():
         # Data sets have their own default protocols, so where each has one table, those belong together.
@@ -43,9 +43,11 @@ def _combine(tables: list[Table]) -> Table:
         headings[0],
         dataset=", ".join(names),
         domains=(),
+        sources=None,
         protocol=", ".join(dict.fromkeys(heading.protocol for heading in headings)),
         conditions="; ".join(f"{n} under {h.protocol} ({h.conditions})" for n, h in zip(names, headings, strict=True)),
         selection=" ".join(dict.fromkeys(heading.selection for heading in headings)),
+        validation="each data set's validation images" if any(heading.validation for heading in headings) else "",
         synthetic=False,
         of_averages=True,
         backbone=headings[0].backbone if len({heading.backbone for heading in headings}) == 1 else None,

@@ -100,7 +100,8 @@ class Group:
             return list(self.host.targets)
         if all(len(entry.run.dataset.domains) < len(self.domains) for entry in self.entries):
             return [self.domains[-1]]
-        return [name for name in self.domains if name not in (self.sources or ())]
+        barred = _never_targets(self.entries[0].run)
+        return [name for name in self.domains if name not in (*barred, *(self.sources or ()))]
 
 
 def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
@@ -115,13 +116,13 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
             continue
         shared, sources = (conditions(spec, keys), spec.unlabelled is not None), spec.source_names
         listed = tuple(domain.name for domain in run.dataset.domains)
-        scored = [evaluation.domain.name for evaluation in run.evaluations]
+        scored, barred = [evaluation.domain.name for evaluation in run.evaluations], _never_targets(run)
         for target in [spec.unlabelled.name] if spec.unlabelled else dict.fromkeys([*listed, *scored]):
-            if target not in sources:
+            if target not in sources and target not in barred:
                 # A target that was added after training comes last.
                 domains = listed if target in listed else (*listed, target)
                 rule = None if len(sources) + 1 == len(domains) else "single" if len(sources) == 1 else sources
-                alike[shared, domains, rule].append((run, target))
+                alike[shared, domains, sources if barred else rule].append((run, target))
 
     groups = []
     for key, pairs in alike.items():
@@ -140,6 +141,10 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
                 matrix = (key, number, selection) if source_rule == "single" else None
                 groups += [Group(e, domains, s, known, matrix, images=images, keys=keys) for s, e in by_sources.items()]
     return groups
+
+
+def _never_targets(run: RunRecord) -> list[str]:
+    return [domain.name for domain in run.dataset.domains if domain.role not in (None, "target")]
 
 
 def selections(entries: list[Entry]) -> list[dict[str, int]]:
@@ -190,7 +195,7 @@ def frozen(settings: dict[str, object]) -> str:
 
 
 def _trained_on(spec: RunSpec) -> tuple[DomainSpec, ...]:
-    return (*spec.sources, spec.unlabelled) if spec.unlabelled else spec.sources
+    return (*spec.sources, *spec.validation, *filter(None, [spec.unlabelled]))
 
 
 def _versions_of_the_data(pairs: list[tuple[Run, str]]) -> list[Fingerprints]:

@@ -42,6 +42,7 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
         title=title,
         changes=overrides | {key: show(value) for key, value in spec.data_options.items()},
         across=group.keys,
+        validation=", ".join(each.title or each.name for each in titled if each.name in spec.validation_names),
     )
     if not (host := group.host):
         return heading
@@ -103,6 +104,7 @@ def _selection(select: str, spec: RunSpec) -> str:
             f"Leave-one-out selection: the trial with the best mean {metric} on each source when trained without it, "
             "at the last checkpoint."
         )
+    judged = f"{metric} on {', '.join(spec.validation_names)}" if spec.validation else f"source validation {metric}"
     if spec.protocol.select == "last":
-        return f"The last checkpoint, with trials selected by source validation {metric}."
-    return f"Selected by source validation {metric}."
+        return f"The last checkpoint, with trials selected by {judged}."
+    return f"Selected by {judged}."

@@ -15,7 +15,8 @@ from dgbench.data.catalogue import open_dataset
 from dgbench.data.download.damage import find_damage
 from dgbench.data.index import index_domain
 from dgbench.data.index.splits import split_rows
-from dgbench.dataset import Arrays, Dataset, Generated, Split
+from dgbench.dataset import Arrays, Dataset, Generated, Role, Split, with_role
+from dgbench.metrics import METRICS
 from dgbench.plumbing.words import some
 from dgbench.protocols.schema import Augment
 from dgbench.tools.check.checklist import Check, Checklist, Unsound, attempt
@@ -123,7 +124,7 @@ class _DatasetChecks:
         if len(classes) < 2:
             raise Unsound(f"Every image has the label {classes[0]!r}. A classifier needs two classes.")
         for name, labels in held.items():
-            if lacking := [label for label in classes if label not in labels]:
+            if not self._dataset.uneven_classes and (lacking := [label for label in classes if label not in labels]):
                 raise Unsound(
                     f"{name} has no images of {some(map(repr, lacking))}. Spell each label alike in every domain, "
                     "and leave out the classes that only some have."
@@ -138,6 +139,8 @@ class _DatasetChecks:
                 f"{len(conflicts)} images have a copy with another label: {conflicts[0].name} is "
                 f"{' and '.join(sorted(labels_of[conflicts[0].content]))}. Check how read() finds a label."
             )
+        if self._dataset.uneven_classes:
+            return f"every label is one of {len(classes)} classes, of which a domain may lack some"
         return f"every domain has the same {len(classes)} classes"
 
     def _read(self, dataset: Dataset, domain: str) -> list[_Image]:
@@ -152,14 +155,21 @@ class _DatasetChecks:
         if numbers := [label for label in index.labels if not isinstance(label, str)]:
             raise Unsound(f"{domain} has the label {numbers[0]!r}. A file's label is its class's name, as text.")
         rows = split_rows(index, 0, 0)
-        for split in fields(rows):
-            if not len(getattr(rows, split.name)):
-                raise Unsound(f"{domain} has no images in the split '{split.name}'. Give it some.")
+        for split in _needed_splits(dataset, domain):
+            if not len(getattr(rows, split)):
+                raise Unsound(f"{domain} has no images in the split '{split}'. Give it some.")
         contents = index.hashes
         if isinstance(index.images, np.ndarray):
             contents = [hashlib.sha256(pixels.tobytes()).hexdigest() for pixels in index.images]
         columns = zip(index.ids, contents, index.labels, index.splits, index.groups, strict=True)
         return sorted((_Image(*values) for values in columns), key=lambda image: (image.name, image.split))
+
+
+def _needed_splits(dataset: Dataset, domain: str) -> Sequence[Split]:
+    role = next(each.role for each in dataset.domains if each.name == domain)
+    if role == "source":
+        return ("train",) if with_role(dataset.domains, "validation") else ("train", "val")
+    return ("train", "val", "test") if role is None else ("test",) if role == "target" else ()
 
 
 def _check_declarations(dataset: Dataset) -> None:
@@ -173,6 +183,14 @@ def _check_declarations(dataset: Dataset) -> None:
     ):
         if twice := [name for name, count in Counter(name.casefold() for name in names).items() if count > 1]:
             raise Unsound(f"It declares the {kind} '{twice[0]}' twice. Rename one.")
+    roles = {domain.role for domain in domains}
+    if roles != {None} and not {"source", "target"} <= roles <= set(get_args(Role)):
+        raise Unsound(
+            "Give every domain the role 'source', 'validation' or 'target', with at least one source and one target, "
+            "or give none a role."
+        )
+    if dataset.official_metric not in ("", *METRICS):
+        raise Unsound(f"`official_metric` is '{dataset.official_metric}'. Choose from: {', '.join(METRICS)}.")
     augmentations = [field.name for field in fields(Augment)]
     if strays := sorted(set(dataset.forbids) - set(augmentations)):
         raise Unsound(f"`forbids` has {some(strays)}. Choose from: {', '.join(augmentations)}.")
