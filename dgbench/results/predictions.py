@@ -48,5 +48,7 @@ def completed(folder: RunFolder, evaluation: Evaluation, groups: Sequence[str | 
     anew, interval = Scores.of(stored.logits, stored.labels, stored.classes), evaluation.interval
     if groups is not None:
         interval = accuracy_interval(stored.logits.argmax(1) == stored.labels, groups)
-    scores = replace(evaluation.scores, further=anew.further, undefined=anew.undefined)
+    further = (evaluation.scores.further or {}) | (anew.further or {})  # the logits do not tell the subgroups
+    undefined = tuple(name for name in anew.undefined if name not in further)
+    scores = replace(evaluation.scores, further=further or None, undefined=undefined)
     return replace(evaluation, scores=scores, interval=interval)
