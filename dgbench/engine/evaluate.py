@@ -92,6 +92,12 @@ def data_for(spec: RunSpec, dataset: str | None, workspace: Workspace) -> Datase
     data = open_dataset(dataset, workspace)
     data.spell_as(spec.source_names)
     if spec.dataset != data.registered_name:
+        folders = {each.name: each.cls.shared_folder or each.name for each in workspace.registry.all("datasets")}
+        if data.registered_name and folders.get(spec.dataset or "") == data.root.name:
+            raise UserError(
+                f"{data.name} draws on the same files as {spec.dataset}, so run {spec.id} may have trained on its "
+                f"targets' images. Train on {data.name} itself."
+            )
         return data
     if spec.dataset:  # an adapter may derive its domains from its options
         return dataset_of(spec, workspace)

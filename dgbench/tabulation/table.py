@@ -260,7 +260,7 @@ class Heading:
     @property
     def has_all_sources(self) -> bool:
         """Whether its runs trained on every domain that they could."""
-        return self.sources in (None, with_role(self.domains, "source"))
+        return not self.trained_on and self.sources in (None, with_role(self.domains, "source"))
 
     def title_of(self, domain: str) -> str:
         """Its name if it has no title, or shares one."""

@@ -60,6 +60,8 @@ def test_the_validation_domain_selects_and_neither_trains_nor_is_a_target(cli, w
     assert [each.evaluation.domain.name for each in dgbench.evaluate(outcome.run)] == ["west"]
     with pytest.raises(UserError, match="east selected the checkpoint"):
         dgbench.evaluate(outcome.run, "east")
+    with pytest.raises(UserError, match="farms draws on the same files as clinics"):
+        dgbench.evaluate(outcome.run, dataset="farms")
 
     folder = Store(workspace.results).folder(outcome.run)
     stored = safetensors.numpy.load_file(folder.path / outcome.evaluation.predictions.name)

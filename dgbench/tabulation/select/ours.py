@@ -36,7 +36,7 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
     notes = [*group.notes, *(note for entry in entries for note in entry.notes(selector.adaptation))]
     if searched := sorted({key for entry in entries for key in entry.spec.searched if key.startswith("protocol.")}):
         notes.append(f"The search varies {', '.join(searched)}; the caption gives the values of trial 0.")
-    if (official := entries[0].run.dataset.official_metric) not in ("", selector.metric):
+    if not group.host and (official := entries[0].run.dataset.official_metric) not in ("", selector.metric.name):
         notes.append(f"This benchmark ranks by another metric, which --metric {official} shows.")
     heading = headings.of(group, entries[0], selector, adapted_by)
     values = across.values([row[0].spec for row in rows], group.keys)
