@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from dgbench.dataset import Generated as Generated
     from dgbench.dataset import ImageFile as ImageFile
     from dgbench.dataset import Split as Split
+    from dgbench.engine.derived.adapting import adapt as adapt
+    from dgbench.engine.derived.averaging import average as average
+    from dgbench.engine.derived.calibrating import calibrate as calibrate
     from dgbench.engine.device import Runtime as Runtime
     from dgbench.engine.embed import Embedding as Embedding
     from dgbench.engine.embed import embed as embed
@@ -67,6 +70,9 @@ _EXPORTS = {
     "data.download.run": ("download",),
     "tools.inspection": ("inspect",),
     "dataset": ("Arrays", "Dataset", "Domain", "Generated", "ImageFile", "Split"),
+    "engine.derived.adapting": ("adapt",),
+    "engine.derived.averaging": ("average",),
+    "engine.derived.calibrating": ("calibrate",),
     "engine.device": ("Runtime",),
     "engine.embed": ("Embedding", "embed"),
     "engine.evaluate": ("evaluate",),

@@ -50,6 +50,56 @@ class Labels:
     plugin_paths: tuple[str, ...] = ()
     like: str | None = None
     """The run that `--like` took its trial's values from."""
+    site_path: str | None = None
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    """Images from outside the data set that a run read."""
+
+    name: str = field(compare=False)
+    fingerprint: str
+    """Of the images, and of those labels that were read."""
+    images: int
+    labels_read: int = 0
+    trained: tuple[str, ...] = ()
+    """The short hashes of those that it trained on with labels, and of their groups. They are never scored."""
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A run that another was made from. It is told in full, so its folder is not needed afterwards."""
+
+    run: str
+    weights_sha256: str
+    spec: "RunSpec"
+    train_images: tuple[int, ...]
+
+
+MakingKind = Literal["init", "adapt", "average", "ensemble", "calibrate"]
+
+
+@dataclass(frozen=True)
+class Making:
+    """How a run was made from others."""
+
+    kind: MakingKind
+    operation: MethodSpec
+    parents: tuple[Parent, ...]
+
+    def as_part(self, seed: int) -> MethodSpec:
+        """As a row names it. Runs that were made alike from other seeds, or for other targets, have an equal one."""
+        operation, specs = self.operation, [parent.spec for parent in self.parents]
+        stated = {"from": specs[0].name} if self.kind == "init" else {}
+        if self.kind == "init" or "trials" in operation.options:
+            recipes: list[Any] = sorted({spec.recipe for spec in specs})
+        else:
+            recipes = [[spec.recipe, spec.seed - seed, spec.trial, spec.searched] for spec in specs]
+            stated |= {"runs": str(len(specs))} if len(specs) > 1 else {}
+        if len(names := list(dict.fromkeys(spec.name for spec in specs))) > 1:
+            stated["of"] = ",".join(names)
+        version = f"{operation.version}.{digest([recipes, operation.defaults])[:6]}"
+        return MethodSpec(operation.name, version, operation.changes | stated)
 
 
 @dataclass(frozen=True)
@@ -91,11 +141,14 @@ class RunSpec:
     """`data_version`, where that is needed to tell the run from another. Only then is it in the id."""
     validation: tuple[DomainSpec, ...] = ()
     """The domains that select the checkpoint in place of the sources' validation splits. They never train."""
+    made: Making | None = None
+    """For a run that was made from runs. Unless it trains, its method and conditions are its first parent's."""
+    site: SiteSpec | None = None
 
     @cached_property
     def id(self) -> str:
         """The hash of what differs from the defaults, so a field that is added later leaves old ids as they are."""
-        protocol = options.changes(self.protocol)
+        protocol, made = options.changes(self.protocol), self.made
         protocol.pop("weights", None)
         identity = {
             "methods": [[part.name, part.version, part.options] for part in (self.method, *self.wrappers)],
@@ -114,22 +167,38 @@ class RunSpec:
             "trial": self.trial,
             "searched": self.searched,
             "helper": self.role == "helper",
+            "made": made and [made.kind, made.operation.name, made.operation.version, made.operation.resolved],
+            "parents": made and [[parent.run, parent.weights_sha256] for parent in made.parents],
+            "site": self.site and [self.site.fingerprint, self.site.trained],
         }
         return digest({key: value for key, value in identity.items() if value})[:12]
 
+    @cached_property
+    def parts(self) -> tuple[MethodSpec, ...]:
+        """The method, its wrappers, and then each operation that led from there to this run."""
+        if not self.made:
+            return self.method, *self.wrappers
+        before = (self.method, *self.wrappers) if self.trains else self.made.parents[0].spec.parts
+        return *before, self.made.as_part(self.seed)
+
     @property
-    def name(self) -> str:
+    def method_name(self) -> str:
         """The method as the user writes it, such as `dson+swad`."""
         return "+".join(part.name for part in (self.method, *self.wrappers))
 
     @property
+    def name(self) -> str:
+        """`method_name`, and for a run that was made from runs its operations too, as in `dson+swad+tent`."""
+        return "+".join(part.name for part in self.parts)
+
+    @property
     def version(self) -> str:
-        return "+".join(part.version for part in (self.method, *self.wrappers))
+        return "+".join(part.version for part in self.parts)
 
     @property
     def variant(self) -> dict[str, Any]:
         """The options that differ from the defaults, with keys as in `--set`."""
-        wrapped = {f"{part.name}.{key}": value for part in self.wrappers for key, value in part.changes.items()}
+        wrapped = {f"{part.name}.{key}": value for part in self.parts[1:] for key, value in part.changes.items()}
         return self.method.changes | wrapped
 
     @property
@@ -153,6 +222,79 @@ class RunSpec:
     def conditions(self) -> Protocol:
         """The protocol that this run trains under: `protocol` with the trial's values."""
         return options.apply(self.protocol, scoped(self.searched, "protocol"), "protocol key")
+
+    @property
+    def selecting_metric(self) -> str:
+        """The protocol's, never a table's: `--metric` changes what is shown of a run, not which run is shown."""
+        return "accuracy" if self.protocol.select == "last" else self.protocol.select
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """What is black and white in a deep image. Only a run on the user's own data can have a range of its own."""
+        ends = self.dataset is None and self.data_options.get("range")
+        return (ends[0], ends[1]) if ends else None
+
+    # What it has from the runs that it was made from
+
+    @property
+    def trains(self) -> bool:
+        return not self.made or self.made.kind == "init"
+
+    @property
+    def recipe(self) -> str:
+        """The hash of how it was made, apart from its domains, seed and trial."""
+        return digest([self.name, self.version, self.variant, options.changes(self.protocol), self.protocol_base])
+
+    @cached_property
+    def lineage(self) -> tuple["RunSpec", ...]:
+        """This run and all its ancestors."""
+        return self, *(spec for parent in (self.made.parents if self.made else ()) for spec in parent.spec.lineage)
+
+    @property
+    def members(self) -> tuple["RunSpec", ...]:
+        """The trained runs whose networks its weights fill: one, or more for an ensemble."""
+        if not self.made or self.trains:
+            return (self,)
+        parents = self.made.parents if self.made.kind == "ensemble" else self.made.parents[:1]
+        return tuple(member for parent in parents for member in parent.spec.members)
+
+    @property
+    def started_from(self) -> str | None:
+        """The hash of the weights that `--init` gave its backbone."""
+        made = self.members[0].made
+        return made.parents[0].weights_sha256 if made else None
+
+    def seen_in(self, dataset: str | None) -> set[str]:
+        """The domains of the data set with this registered name that it, or any ancestor, trained on."""
+        return {name for spec in self.lineage if spec.dataset == dataset for name in spec.source_names}
+
+    @property
+    def sites(self) -> tuple[SiteSpec, ...]:
+        """Oldest first."""
+        return tuple(dict.fromkeys(spec.site for spec in reversed(self.lineage) if spec.site))
+
+    @property
+    def trained_images(self) -> set[str]:
+        return {short for site in self.sites for short in site.trained}
+
+    @property
+    def reads_target(self) -> bool:
+        return any(spec.unlabelled or spec.site for spec in self.lineage)
+
+    @property
+    def may_validate_on_trained(self) -> bool:
+        """A seed draws the split under `holdout`, and the other sources have a say in that of the user's own data."""
+
+        def split(spec: RunSpec) -> tuple[Any, ...]:
+            holdout = spec.conditions.holdout
+            return holdout, holdout and spec.seed, spec.dataset is None and spec.sources
+
+        return any(split(spec) != split(self) and set(spec.sources) & set(self.sources) for spec in self.lineage)
+
+    @property
+    def validation_notes(self) -> tuple[str, ...]:
+        note = "Was made from a run with another validation split, so its validation scores may be too high."
+        return (note,) if self.may_validate_on_trained else ()
 
     def facts(self) -> dict[str, Any]:
         """What the commands say of it in JSON. Scripts depend on these names."""

@@ -16,15 +16,16 @@ run of 5,000.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dgbench import Batch, Uniform, Unsupported, option, register
-from dgbench.nn import Norm, batch_average, live_layers
+from dgbench import Uniform, Unsupported, option, register
+from dgbench.nn import batch_average
 from dgbench.nn.autoencoder import Autoencoder
-from dgbench.nn.averaging import Averaging
+from dgbench.nn.averaging import Averaging, pass_through
 from dgbench.wrapper import innermost
 
 BIBTEX = """@inproceedings{cha2021swad,
@@ -149,15 +150,8 @@ class SWAD(Averaging):
         self.set_weights(mean)
         self.valley, self.tail, self.current = (mean.new_empty(0) for _ in range(3))
         batches = (self.trainer.draw() for _ in range(math.ceil(self.options.statistics * self.trainer.steps)))
-        batch_average(self.inner, self.pass_through, batches)
+        batch_average(self.inner, partial(pass_through, self.inner), batches)
         self.inner.finish()
-
-    def pass_through(self, batch: Batch) -> Tensor:
-        """Show the normalisation layers a batch as training does."""
-        images = batch.images if batch.unlabelled is None else torch.cat([batch.images, batch.unlabelled])
-        # Predicting would send every source through every branch.
-        branched = any(isinstance(layer, Norm) and len(layer.weight) > 1 for layer in live_layers(self.inner))
-        return innermost(self).backbone(images) if branched else self.inner.predict(images)
 
     def chosen(self) -> tuple[int, int]:
         """The intervals that would be averaged if training ended now. Without a valley, that is the last one."""

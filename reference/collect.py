@@ -57,7 +57,7 @@ def _flaw(run: StoredRun) -> str | None:
         return "it is unfinished"
     if record.status == "finished" and not run.target_evaluations(record.selected):
         return "it has not been scored yet"
-    if labels.dataset_path or labels.protocol_path or labels.weights_path or labels.plugin_paths:
+    if record.spec.site or labels.dataset_path or labels.protocol_path or labels.weights_path or labels.plugin_paths:
         return "it needs files that others do not have"
     if not _is_current(record.spec):
         return "its method or protocol has a newer version"

@@ -39,6 +39,8 @@ Precision = Annotated[
 Like = Annotated[
     str | None, Option("--like", metavar="RUN", help="Start from this run's settings. Other flags change them.")
 ]
+Remake = Annotated[bool, Option("--force", help="Make it anew, even if the same run is there already.")]
+Moved = Annotated[str | None, Option("--dataset", metavar="PATH", help="Where the sources are now, if they moved.")]
 Force = Annotated[bool, Option("--force", help="Train anew, even if the run is finished.")]
 
 

@@ -8,7 +8,7 @@ import msgspec
 from dgbench.errors import DgbenchError
 from dgbench.metrics import METRICS
 from dgbench.options import show_all
-from dgbench.plumbing.words import count
+from dgbench.plumbing.words import count, some
 from dgbench.results.outcome import Outcome
 from dgbench.results.records import Interval
 
@@ -29,14 +29,27 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
     if as_json:
         return
     spec, validation = record.spec, record.selected.validation
-    print(f"run {record.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}")
+    parents = f", from {some((parent.run for parent in spec.made.parents), 4)}" if spec.made else ""
+    print(f"run {record.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}{parents}")
     # Accuracy always stands first, so that it can be compared between protocols.
     select = spec.conditions.select
     shown = dict.fromkeys(["accuracy", "accuracy" if select == "last" else select])
     chosen = "the last" if select == "last" else f"selected by {METRICS[select].title}"
     figures = _figures({name: validation.mean(name) for name in shown})
     judged = f"validation on {', '.join(spec.validation_names)}" if spec.validation else "source validation"
-    print(f"{judged}: {figures} (step {validation.step} of {record.steps}, {chosen})")
+    if spec.trains:
+        print(f"{judged}: {figures} (step {validation.step} of {record.steps}, {chosen})")
+    elif record.own_validation():
+        print(f"{judged}: {figures}")
+    if record.temperature:
+        print(f"temperature: {record.temperature:.3f}")
+    if change := outcomes[0].change:
+        print(f"on {change.images}:")
+        for metric in (METRICS[name] for name in (*shown, "ece", "nll")):
+            before, after = (
+                _figures({metric.name: each.metric(metric.name)}) for each in (change.before, change.after)
+            )
+            print(f"  {metric.title}: {before} before, {after} after")
     for evaluation in filter(None, (outcome.evaluation for outcome in outcomes)):
         name, scores = evaluation.domain.name, evaluation.scores
         split = ", validation split" if evaluation.split == "val" else ""
@@ -44,7 +57,10 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
         adapted = f", adapted by {evaluation.adapted_by()}" if evaluation.adapted_by() else ""
         figures = _figures({metric: scores.metric(metric) for metric in shown})
         print(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images{_interval(evaluation.interval)}")
-    if any(outcome.reads_target for outcome in outcomes):
+    if spec.sites:
+        sites = " and ".join(dict.fromkeys(site.name for site in spec.sites))
+        print(f"The run has read images of {sites}, so a score there is not a generalisation result.")
+    elif any(outcome.reads_target for outcome in outcomes):
         print("Adaptation read the target's images without their labels, so this is not a generalisation result.")
 
 

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +11,7 @@ from tabulate import tabulate
 from dgbench.metrics import METRICS
 from dgbench.options import show, show_all
 from dgbench.plumbing.progress import duration
-from dgbench.plumbing.words import some
+from dgbench.plumbing.words import count, some
 from dgbench.tabulation.render.escape import one_line
 from dgbench.tabulation.select.commands import show_setting
 
@@ -25,9 +25,10 @@ def run_text(run: Description) -> str:
     environment = run["environment"]
     parts = {
         "Run": _pairs(_facts(run)),
+        "Made from": "\n".join(_ancestry(run)),
         "Conditions": _pairs(_conditions(run["conditions"])),
         "Environment": _pairs(environment | {"versions": ", ".join(map(" ".join, environment["versions"].items()))}),
-        "Curve": _curve(run),
+        "Curve": _curve(run) if run["trains"] else "",
         "Logged": _logged(run["validations"] or []),
         "Scores": _scores(run),
         "Diagnostics": _pairs({name: _rounded(value) for name, value in run["diagnostics"].items()}),
@@ -58,18 +59,34 @@ def _facts(run: Description) -> dict[str, Any]:
         ),
         "sources": ", ".join(run["sources"]),
         "adapted to": run["unlabelled"] and f"{run['unlabelled']}, whose images it read without their labels",
+        "read": run["site"] and _site(run["site"]),
+        "temperature": run["temperature"] and f"{run['temperature']:.3f}",
         "classes": some(run["classes"], 10),
         "protocol": changed(f"{run['protocol']} (version {run['protocol_version']})", run["overrides"]),
         "seed": str(run["seed"]),
         "trial": run["trial"] and changed(str(run["trial"]), run["searched"]),
         "role": run["role"] == "helper" and "a helper of leave-one-out selection",
-        "selected": run["selected_step"]
+        "selected": run["val_accuracy"] is not None
         and f"step {run['selected_step']} of {run['steps']}, with {run['val_accuracy']:.2f}% on validation{removed}",
-        "training": trained,
+        "training" if run["trains"] else "made in": trained,
         "notes": " ".join(run["notes"]),
         "written": run["written"],
         "folder": run["folder"],
     }
+
+
+def _ancestry(run: Description, depth: int = 0) -> Iterator[str]:
+    for parent in run["ancestry"]:
+        sources = f"{parent['dataset']} ({', '.join(parent['sources'])})"
+        trial = f", trial {parent['trial']}" if parent["trial"] else ""
+        read = f", which read {_site(parent['site'])}" if parent["site"] else ""
+        line = f"{parent['run']}  {parent['method']} on {sources}, seed {parent['seed']}{trial}{read}"
+        yield "  " * depth + one_line(line)
+        yield from _ancestry(parent, depth + 1)
+
+
+def _site(site: Description) -> str:
+    return f"{count(site['images'], 'image')} of {site['name']}, and the labels of {site['labels_read'] or 'none'}"
 
 
 def _conditions(conditions: dict[str, Any]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from dgbench.data.feed.randomness import generator
 from dgbench.data.index import index_domain
 from dgbench.engine import model
 from dgbench.engine.device import Runtime, explaining_out_of_memory
-from dgbench.engine.evaluate import data_for, find_finished
+from dgbench.engine.evaluate import data_for
 from dgbench.engine.inputs import load_samples
 from dgbench.engine.predict import predict_rows
 from dgbench.engine.provenance import with_plugins_of
@@ -24,7 +24,7 @@ from dgbench.method import Method
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import user_path, write_bytes
 from dgbench.results.records import Model, RunRecord
-from dgbench.results.store import RunFolder
+from dgbench.results.store import RunFolder, find_finished
 from dgbench.workspace import PathLike, Workspace
 from dgbench.wrapper import Wrapper
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from dgbench import options
 from dgbench.data.catalogue import open_dataset
+from dgbench.data.flaw import Flaw
 from dgbench.data.index import DomainIndex, index_domain
 from dgbench.dataset import Dataset, find_domain, find_domains, may_be
 from dgbench.engine import model
@@ -29,11 +29,13 @@ from dgbench.method import Method
 from dgbench.plugins import Registry
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import clear_abandoned, digest
+from dgbench.plumbing.notices import say_once
+from dgbench.plumbing.words import count
 from dgbench.results.bootstrap import accuracy_interval
 from dgbench.results.outcome import Outcome
 from dgbench.results.predictions import completed
 from dgbench.results.records import Evaluation, Model, RunRecord, Scores
-from dgbench.results.store import RunFolder, Store
+from dgbench.results.store import RunFolder, find_finished
 from dgbench.spec import DomainSpec, RunSpec
 from dgbench.workspace import Workspace
 
@@ -73,16 +75,10 @@ def evaluate(
     return [Outcome(record, evaluation) for evaluation in evaluations]
 
 
-def find_finished(run: str | os.PathLike[str], results: Path) -> tuple[RunFolder, RunRecord]:
-    """The run with this id, prefix or folder, which must have weights."""
-    folder, record = Store(results).find(run)
-    if record.status == "unfinished":
-        raise UserError(f"Run {record.id} has not finished. Repeat its `dgbench train` command to resume it.")
-    if record.status == "diverged":
-        raise UserError(
-            f"Run {record.id} diverged at step {record.diverged_at}, so it has no weights. Use another run."
-        )
-    return folder, record
+def at_dataset(spec: RunSpec, dataset: str | None, workspace: Workspace) -> RunSpec:
+    """The spec, with its own data at the place that `--dataset` gives."""
+    location = dataset and data_for(spec, dataset, workspace).location
+    return replace(spec, labels=replace(spec.labels, dataset_path=str(location))) if location else spec
 
 
 def data_for(spec: RunSpec, dataset: str | None, workspace: Workspace) -> Dataset:
@@ -155,6 +151,7 @@ class Scorer:
         self._sources = [
             name for name in spec.source_names if spec.dataset == dataset.registered_name and name in names
         ]
+        self._seen = spec.seen_in(dataset.registered_name)
         self._foreign = not self._sources
         if dataset.location and str(dataset.location) != spec.labels.dataset_path:
             found = (
@@ -182,7 +179,7 @@ class Scorer:
         adapted = self._record.spec.unlabelled
         if adapted and not self._foreign:
             return (adapted.name,)
-        return tuple(name for name in may_be("target", self._dataset.domains) if name not in self._sources)
+        return tuple(name for name in may_be("target", self._dataset.domains) if name not in self._seen)
 
     def score(
         self,
@@ -214,6 +211,11 @@ class Scorer:
                 "Name an unseen domain with --target, or pass --split val."
             )
         unseen = [name for name in domains if name not in seen]
+        for name in self._seen.intersection(unseen):
+            raise UserError(
+                f"Run {record.id} was made from a run that trained on {name}, so it has no fair score there. "
+                "Name an unseen domain with --target."
+            )
         indices = index_for_scoring(spec, self._dataset, seen, unseen, self._workspace)
         return [self._question(indices[name], split, branch, adapt) for name in domains]
 
@@ -225,7 +227,8 @@ class Scorer:
                 f"The images of {index.name} have changed since run {spec.id} trained on them, so its validation "
                 "split may now hold training images. Pass --dataset with the original, or train again."
             )
-        for twin in (domain for domain in spec.sources if source is None and domain.fingerprint == index.fingerprint):
+        trained_on = [domain for run in spec.lineage for domain in run.sources] if source is None else []
+        for twin in (domain for domain in trained_on if domain.fingerprint == index.fingerprint):
             raise UserError(f"{index.name} holds the very images of the source {twin.name}. Name an unseen domain.")
         selecting = index.name in spec.validation_names and not self._foreign
         if selecting and split == "test":
@@ -236,12 +239,17 @@ class Scorer:
         if index.label_numbers(spec.classes).min() >= len(spec.classes):
             raise UserError(f"{index.name} has none of the run's classes ({offered(spec.classes)}). Check --dataset.")
         rows = rows_of(index, self._dataset, spec, self._workspace.cache)
-        scored = np.arange(len(index)) if selecting else rows.test if split == "test" else rows.val
+        listed = np.arange(len(index)) if selecting else rows.test if split == "test" else rows.val
+        scored, val = (index.apart_from(spec.trained_images, each) for each in (listed, rows.val))
+        if left_out := len(listed) - len(scored):
+            fact = f"Left out {count(left_out, 'image')} of {index.name}, which fine-tuning had used"
+            index = index.with_flaws([Flaw(fact)])
+            say_once([f"{fact}."], self._workspace.said)
         if not len(scored):
             raise UserError(f"{index.name} has no {split} images. Choose another --split or --target.")
         if adapt and len(scored) < 2:
             raise UserError(f"{index.name} has one {split} image, too few for {adapt}'s statistics. Leave out --adapt.")
-        return _Question(index, split, scored, rows.val, source, branch, adapt, self._foreign)
+        return _Question(index, split, scored, val, source, branch, adapt, self._foreign)
 
     def _answer(self, questions: list[_Question], weights: Model, which: str) -> list[Evaluation]:
         method, evaluations = None, []
@@ -265,7 +273,7 @@ class Scorer:
     def _examined(self, stored: Evaluation, question: _Question, weights: Model, which: str) -> Evaluation:
         """A plugin's score that 0.1.0 stored, now with whether it adapted. Without weights or plugin it stays as is."""
         with suppress(UserError, OSError):
-            if not all(plugin.built_in for plugin in find_methods(self._record.spec.name, self._registry)):
+            if not all(plugin.built_in for plugin in find_methods(self._record.spec.method_name, self._registry)):
                 stored = replace(stored, adapted_itself=self._predict(question, self._load(weights), weights, which)[2])
                 self._folder.write_evaluation(stored)
         return stored

@@ -14,6 +14,7 @@ from dgbench.data.feed.cache import cache_key, cached_images
 from dgbench.data.feed.randomness import generator
 from dgbench.data.index import DomainIndex, flaws, index_domain, index_domains
 from dgbench.data.index.splits import SplitRows, source_rows, split_rows
+from dgbench.data.own.site import open_site
 from dgbench.dataset import Dataset
 from dgbench.engine.device import cuda_settings
 from dgbench.engine.provenance import require_version
@@ -85,7 +86,9 @@ def load_samples(index: DomainIndex, spec: RunSpec, method: Method, device: torc
     protocol, backbone = spec.conditions, innermost(method).backbone
     if not backbone.fixed:
         return Samples(cached_images(index, protocol, cache), device)
-    key = digest([cache_key(index, protocol), protocol.image_size, backbone.name, spec.weights])[:24]
+    key = digest([cache_key(index, protocol), protocol.image_size, backbone.name, spec.started_from or spec.weights])[
+        :24
+    ]
     path = cache / "features" / f"{key}.npy"
     with locked(path.with_suffix(".lock"), f"computing the features of {index.name}"):
         clear_abandoned(path.parent)
@@ -120,7 +123,7 @@ class Inputs:
 
 
 class Sources:
-    """The domains that training may read: the spec's sources, and any validation or unlabelled domain that it names."""
+    """The domains that training may read: the spec's sources, and any validation or unlabelled images that it names."""
 
     def __init__(self, spec: RunSpec, workspace: Workspace) -> None:
         self._spec, self._cache = spec, workspace.cache
@@ -136,6 +139,11 @@ class Sources:
             self._indices[domain.name] = index
         self._rows = _rows_of_sources([self._indices[name] for name in spec.source_names], dataset, spec)
         self._rows |= {d.name: rows_of(self._indices[d.name], dataset, spec, self._cache) for d in unlabelled}
+        self._site = None
+        if spec.site and spec.trains:
+            self._site = open_site(str(spec.labels.site_path), spec, workspace.cache, workspace.said)
+            if self._site.spec() != spec.site:
+                raise UserError(f"The images of {spec.site.name} changed after run {spec.id} was planned. Start again.")
         for name in spec.source_names:
             more = "groups" if any(self._indices[name].groups) else "different images"
             for purpose, rows in (("training", self._rows[name].train), ("validation", self._rows[name].val)):
@@ -176,4 +184,7 @@ class Sources:
         if spec.unlabelled:
             target_rows = self._rows[spec.unlabelled.name].test
             unlabelled = Pool(loaded[spec.unlabelled.name], target_rows, np.zeros_like(target_rows))
+        if self._site:
+            every = np.arange(len(self._site.index))
+            unlabelled = Pool(load_samples(self._site.index, spec, method, device, self._cache), every, 0 * every)
         return Inputs(Feed(training, unlabelled, protocol, spec.seed, innermost(method).backbone.normalise), validation)

@@ -4,6 +4,7 @@ What a search drew for that run stays a draw of the same trial, and does not bec
 same settings give the same run, and an ablation stands in the same table as the search.
 """
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from typing import Any
 from dgbench import options
 from dgbench.engine.provenance import own_plugins, with_plugins_of
 from dgbench.plugins import Plugin
+from dgbench.plumbing.notices import say_once
 from dgbench.results.records import RunRecord
 from dgbench.results.store import RunFolder, Store
 from dgbench.spec import RunSpec
@@ -27,7 +29,11 @@ class Earlier:
 
     @classmethod
     def find(cls, run: str | os.PathLike[str], workspace: Workspace) -> "Earlier":
-        return cls(*Store(workspace.results).find(run))
+        earlier = cls(*Store(workspace.results).find(run))
+        if not earlier.spec.trains:
+            notice = f"--like takes the settings that run {earlier.record.id} was trained with, and nothing done since."
+            say_once([notice], workspace.said, logging.INFO)
+        return earlier
 
     @property
     def spec(self) -> RunSpec:

@@ -11,6 +11,8 @@ from torch import nn
 
 from dgbench import options
 from dgbench.data.feed.randomness import derive_seed
+from dgbench.engine.derived.networks import Calibrated, Ensemble
+from dgbench.engine.derived.start import Start
 from dgbench.engine.plan import find_methods
 from dgbench.engine.provenance import in_present_versions, require_version
 from dgbench.errors import Unsupported, UserError
@@ -39,6 +41,7 @@ def build(
     registry: Registry,
     data: Path | None,
     architecture: Architecture | None = None,
+    start: Start | None = None,
 ) -> Method:
     """The method before training, on the CPU. Without the data folder it does not get its pretrained weights."""
     protocol = spec.conditions
@@ -65,7 +68,9 @@ def build(
     torch.default_generator.manual_seed(derive_seed(spec.seed, "initialise"))
     backbone = backbones.create(protocol.backbone, protocol.image_size, architecture)
     backbone.pretrained = spec.weights is not None
-    if backbone.pretrained and data:
+    if start:
+        start.before_setup(backbone)
+    elif backbone.pretrained and data:
         _pretrained(spec, data).load_into(backbone)
     if protocol.fixed_features or plugins[0].cls.fixed_features:
         backbone = Fixed(backbone, protocol.image_size)
@@ -74,6 +79,8 @@ def build(
     for plugin, own_task, own_options in zip(plugins, tasks, chosen, strict=True):
         with naming(plugin.name):
             built = plugin.cls(own_task, own_options, built)
+        if start and plugin is plugins[0]:
+            start.after_setup(built)
     assert isinstance(built, Method)
     if protocol.freeze_bn:
         # Some of timm's networks normalise tokens with BatchNorm1d. A method's own such layers stay live.
@@ -90,12 +97,15 @@ def reported_shares(method: Method) -> tuple[Shares, ...]:
 
 
 def aliases(spec: RunSpec, registry: Registry) -> dict[str, str]:
-    return {alias: plugin.name for plugin in find_methods(spec.name, registry) for alias in plugin.aliases}
+    return {alias: plugin.name for plugin in find_methods(spec.method_name, registry) for alias in plugin.aliases}
 
 
 def notes(method: Method, spec: RunSpec) -> tuple[str, ...]:
     """The footnotes of a freshly built method."""
-    found = list(method.notes())
+    found = [*method.notes(), *spec.validation_notes]
+    if spec.made:
+        earlier = spec.made.parents[0].spec
+        found.append(f"Starts from a run of {earlier.name} under {earlier.labels.protocol}, and so trains for longer.")
     if declares(method, "from_memory"):
         found.append(FROM_MEMORY)
     if spec.conditions.freeze_bn and live_layers(method):
@@ -112,7 +122,7 @@ def load(folder: RunFolder, record: RunRecord, model: Model, registry: Registry)
     """A trained method in eval mode, on the CPU. It needs neither the data nor the pretrained weights."""
     state = safetensors.torch.load(folder.read_file(model.file))
     spec, architecture = in_present_versions(record, registry), stored_architecture(state)
-    method = build(spec, record.dataset.train_images, registry, data=None, architecture=architecture)
+    method = _unfilled(spec, record.dataset.train_images, registry, architecture)
     if architecture and state.keys() != method.state_dict().keys():
         raise UserError(
             f"The installed library names the tensors of {spec.protocol.backbone} otherwise than run {spec.id} does. "
@@ -120,6 +130,18 @@ def load(folder: RunFolder, record: RunRecord, model: Model, registry: Registry)
         )
     restore(method, state)
     return method.eval()
+
+
+def _unfilled(
+    spec: RunSpec, train_images: Sequence[int], registry: Registry, architecture: Architecture | None
+) -> Method:
+    """The network that the run's stored weights go into."""
+    if not spec.made or spec.trains:
+        return build(spec, train_images, registry, data=None, architecture=architecture)
+    parents = (_unfilled(each.spec, each.train_images, registry, architecture) for each in spec.made.parents)
+    if spec.made.kind == "ensemble":
+        return Ensemble(list(parents), spec.source_names)
+    return Calibrated(next(parents)) if spec.made.kind == "calibrate" else next(parents)
 
 
 def place(method: Module, device: torch.device) -> Module:
@@ -151,7 +173,7 @@ def naming(method: str) -> Iterator[None]:
 
 
 def _plugins(spec: RunSpec, registry: Registry) -> list[Plugin]:
-    plugins = find_methods(spec.name, registry)
+    plugins = find_methods(spec.method_name, registry)
     for plugin, part in zip(plugins, (spec.method, *spec.wrappers), strict=True):
         require_version(plugin, part.version, spec)
     return plugins

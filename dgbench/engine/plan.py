@@ -11,7 +11,9 @@ from dgbench.data.download.damage import damage_error, find_damage
 from dgbench.data.feed.cache import is_cached, require_space
 from dgbench.data.index import DomainIndex, class_list, flaws, index_domains, pixel_flaws
 from dgbench.data.index.splits import source_rows
+from dgbench.data.own.site import open_site
 from dgbench.dataset import Dataset, Role, find_domains, may_be, with_role
+from dgbench.engine.derived.parents import Finished
 from dgbench.engine.like import Earlier
 from dgbench.engine.provenance import cost_of_edits, own_plugins
 from dgbench.errors import UserError, offered, unknown
@@ -22,7 +24,7 @@ from dgbench.plumbing.words import count
 from dgbench.results.defaults import set_apart
 from dgbench.results.records import RunRecord
 from dgbench.results.store import Store
-from dgbench.spec import DomainSpec, Labels, MethodSpec, RunSpec, scoped
+from dgbench.spec import DomainSpec, Labels, Making, MethodSpec, RunSpec, scoped
 from dgbench.workspace import PathLike, Workspace
 from dgbench.wrapper import Wrapper
 
@@ -48,6 +50,10 @@ class Request:
     """As in `--set`: a bare key is the method's, and others start with `protocol.`, `data.` or a wrapper's name."""
     like: PathLike | None = None
     """An earlier run. Its protocol, options and searched values apply wherever the fields above give none."""
+    init: PathLike | None = None
+    """A finished run whose weights it starts from."""
+    unlabelled: PathLike | None = None
+    """A folder or sheet of a new site's images, for a method that adapts during training, such as `bn+tcl`."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class Plan:
     """The labels of the adaptations that the targets are also scored with."""
     adaptation_paths: tuple[str, ...] = ()
     """The user's files that those come from."""
+    parents: tuple[str, ...] = ()
+    """The folders of the runs that it is made from, which are otherwise looked for in the results folder."""
 
     @property
     def plugin_paths(self) -> tuple[str, ...]:
@@ -114,10 +122,21 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     plugins = find_methods(request.method, workspace.registry)
     method, *wrappers = method_specs(plugins, settings)
     dataset = open_dataset(request.dataset, workspace, scoped(settings, "data"))
-    sources, targets = choose_domains(dataset, request.source, request.target)
+    everything = request.unlabelled is not None and request.source is None and request.target is None
+    sources, targets = choose_domains(dataset, "all" if everything else request.source, request.target)
+    earlier = None if request.init is None else Finished.find(request.init, workspace)
+    targets = _unseen_by(earlier, dataset, targets, named=request.target is not None) if earlier else targets
     adapts = any(plugin.cls.adapts for plugin in plugins)
-    if adapts and len(targets) != 1:
-        raise UserError(f"{request.method} adapts to one unlabelled domain. Name exactly one with --target.")
+    if request.unlabelled is not None and not adapts:
+        raise UserError(
+            f"{request.method} reads no unlabelled images. Write {request.method}+tcl, or leave out --unlabelled and "
+            "use `dgbench adapt` afterwards."
+        )
+    if (adapts := adapts and request.unlabelled is None) and len(targets) != 1:
+        raise UserError(
+            f"{request.method} adapts to one unlabelled domain. Name exactly one with --target, or a folder with "
+            "--unlabelled."
+        )
 
     registered = dataset.registered_name
     recipe = protocols.load(request.protocol or dataset.protocol, registered or protocols.OWN_DATA)
@@ -165,7 +184,36 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     )
     if not dataset.curated:
         _review(spec, [indices[name] for name in sources], [indices[name] for name in targets], workspace.said)
+    if request.unlabelled is not None:
+        site = open_site(request.unlabelled, spec, workspace.cache, workspace.said)
+        spec = replace(spec, site=site.spec(), labels=replace(spec.labels, site_path=str(site.path)))
+    if earlier:
+        return Plan(_started_from(earlier, spec, workspace), targets, parents=(str(earlier.folder.path),))
     return Plan(spec, targets)
+
+
+def _unseen_by(earlier: Finished, dataset: Dataset, targets: tuple[str, ...], named: bool) -> tuple[str, ...]:
+    seen = earlier.spec.seen_in(dataset.registered_name)
+    for name in seen.intersection(targets) if named else ():
+        raise UserError(
+            f"Run {earlier.record.id} has trained on {name}, so a run that starts from it cannot hold {name} out. "
+            "Give --init a run with the same target."
+        )
+    return tuple(name for name in targets if name not in seen)
+
+
+def _started_from(earlier: Finished, spec: RunSpec, workspace: Workspace) -> RunSpec:
+    theirs, run = earlier.spec, earlier.record.id
+    if len(theirs.members) > 1:
+        raise UserError(f"Run {run} is an ensemble, so it has no one set of weights. Give --init one of its members.")
+    if (theirs.protocol.backbone, theirs.weights) != (spec.protocol.backbone, spec.weights):
+        flags = (
+            f"--backbone {theirs.protocol.backbone} --weights {theirs.labels.weights_path or theirs.protocol.weights}"
+        )
+        raise UserError(f"Run {run} began with another backbone or other pretrained weights. Pass {flags}.")
+    if theirs.classes != spec.classes:
+        say_once([f"Run {run} has other classes, so only its backbone is taken."], workspace.said, logging.INFO)
+    return replace(spec, made=Making("init", MethodSpec("init", "1"), (earlier.as_parent(workspace),)))
 
 
 def _review(spec: RunSpec, sources: list[DomainIndex], targets: list[DomainIndex], said: set[str]) -> None:

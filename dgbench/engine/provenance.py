@@ -21,7 +21,9 @@ Needs = dict[str, str | None]
 
 
 def _needs(spec: RunSpec, kinds: Sequence[Kind] = _KINDS) -> Needs:
-    needs: Needs = {f"methods/{part.name}": part.version for part in (spec.method, *spec.wrappers)}
+    needs: Needs = {
+        f"methods/{part.name}": part.version for run in spec.members for part in (run.method, *run.wrappers)
+    }
     needs |= {f"datasets/{spec.dataset}": spec.data_version} if spec.dataset else {}
     return {key: version for key, version in needs.items() if key.partition("/")[0] in kinds}
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
+from dgbench.engine.derived.combining import combine
 from dgbench.engine.device import Runtime
 from dgbench.engine.evaluate import Scorer
 from dgbench.engine.forecast import warn_if_long
@@ -42,7 +43,8 @@ def run(
 
 
 def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: bool = False) -> list[Outcome]:
-    trained = train(planned.spec, workspace, runtime, force=force)
+    make = train if planned.spec.trains else combine
+    trained = make(planned.spec, workspace, runtime, force=force, parents=planned.parents)
     # A table loads no plugin, so the record must say this. A new attempt has a new record.
     if notes := [n for n in selected_otherwise(trained.record, workspace.registry) if n not in trained.record.notes]:
         with suppress(OSError):  # the folder may be read-only

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from dgbench.data.feed.batches import Pool
 from dgbench.data.feed.randomness import derive_seed
 from dgbench.engine.compiled import CompiledStep, CompileFailed, should_compile
 from dgbench.engine.device import Device, cuda_settings
@@ -82,19 +83,10 @@ class Stepper:
 
     def validate(self) -> Validation:
         self.method.eval()
-        losses, sources = [], {}
-        for source, (name, pool) in enumerate(self._inputs.validation.items()):
-            forward = self.method.predict if self._spec.validation else partial(self.method.validate, source=source)
-            with leaving_no_trace(self.method):
-                logits, observed = predict_rows(self.method, forward, pool.samples, pool.rows)
-            self.observed_in_prediction.update(observed)
-            losses.append(cross_entropy(logits, torch.from_numpy(pool.labels)).item())
-            scores = Scores.of(logits.numpy(), pool.labels, self._spec.classes, pool.subgroups)
-            sources[name] = replace(scores, recall={})
-        with torch.no_grad():
-            diagnostics = plain_values(self.method.diagnostics())
+        validation, observed = validate(self.method, self._inputs, self._spec, self.step)
+        self.observed_in_prediction.update(observed)
         self.method.train()
-        return Validation(self.step, sum(losses) / len(losses), sources, diagnostics)
+        return validation
 
     def validated_weights(self) -> Tensors:
         """A copy of those that `validate` judges. In eval mode a `WeightAverage` has put its mean in place."""
@@ -151,3 +143,24 @@ class Stepper:
 
     def validation_loss(self) -> float:
         return self.validate().loss
+
+
+def validate(method: Method, inputs: Inputs, spec: RunSpec, step: int = 0) -> tuple[Validation, set[str]]:
+    """The scores of a method in eval mode on each source's validation split, and the names that it observed."""
+    losses, sources, names = [], {}, set[str]()
+    for name, pool, logits, observed in validation_logits(method, inputs, spec):
+        names.update(observed)
+        losses.append(cross_entropy(logits, torch.from_numpy(pool.labels)).item())
+        sources[name] = replace(Scores.of(logits.numpy(), pool.labels, spec.classes, pool.subgroups), recall={})
+    with torch.no_grad():
+        diagnostics = plain_values(method.diagnostics())
+    return Validation(step, sum(losses) / len(losses), sources, diagnostics), names
+
+
+def validation_logits(method: Method, inputs: Inputs, spec: RunSpec) -> Iterator[tuple[str, Pool, Tensor, Tensors]]:
+    """For each domain that validates: its name, its images, their logits, and what the method observed of them."""
+    for source, (name, pool) in enumerate(inputs.validation.items()):
+        forward = method.predict if spec.validation else partial(method.validate, source=source)
+        with leaving_no_trace(method):
+            logits, observed = predict_rows(method, forward, pool.samples, pool.rows)
+        yield name, pool, logits, observed

@@ -1,6 +1,7 @@
 """Training one `RunSpec` into a run folder. A finished run is reused, and an interrupted one resumes."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,6 +10,8 @@ import safetensors.torch
 
 from dgbench.engine import model, provenance, tensorboard
 from dgbench.engine.checkpoint import Checkpoints
+from dgbench.engine.derived.parents import parents_of
+from dgbench.engine.derived.start import Start
 from dgbench.engine.device import Device, Runtime, explaining_out_of_memory
 from dgbench.engine.inputs import Sources
 from dgbench.engine.loop import Loop
@@ -34,7 +37,15 @@ class Trained:
     """0 if it started afresh, and the number of steps if it had already ended."""
 
 
-def train(spec: RunSpec, workspace: Workspace, runtime: Runtime | None = None, *, force: bool = False) -> Trained:
+def train(
+    spec: RunSpec,
+    workspace: Workspace,
+    runtime: Runtime | None = None,
+    *,
+    force: bool = False,
+    parents: Sequence[str] = (),
+) -> Trained:
+    """`parents` has the folder of the run that it starts from, unless that is in the results folder."""
     runtime = runtime or Runtime()
     device = runtime.open()
     folder = Store(workspace.results).folder(spec.id)
@@ -48,7 +59,11 @@ def train(spec: RunSpec, workspace: Workspace, runtime: Runtime | None = None, *
     plugins = provenance.own_plugins(spec, workspace.registry)
     provenance.require_unchanged(plugins)
     sources = Sources(spec, workspace)
-    method = model.build(spec, sources.facts.train_images, workspace.registry, workspace.data)
+    start = None
+    for parent in parents_of(spec, parents, workspace):
+        registry = parent.with_plugins(workspace).registry
+        start = Start(spec, model.load(parent.folder, parent.record, parent.weights, registry))
+    method = model.build(spec, sources.facts.train_images, workspace.registry, workspace.data, start=start)
     record = RunRecord(
         id=spec.id,
         spec=spec,
@@ -60,7 +75,7 @@ def train(spec: RunSpec, workspace: Workspace, runtime: Runtime | None = None, *
         reported_shares=model.reported_shares(method),
         aliases=model.aliases(spec, workspace.registry),
         titles={plugin.name: plugin.title for plugin in plugins if plugin.kind == "methods"},
-        written=_now(),
+        written=now(),
     )
     with locked(folder.path / ".lock", f"training run {spec.id}"), explaining_out_of_memory(), model.naming(spec.name):
         _require_alike(folder, spec)
@@ -83,8 +98,7 @@ def train(spec: RunSpec, workspace: Workspace, runtime: Runtime | None = None, *
         record = _conclude(record, loop, snapshot(method.state_dict()), folder)
         folder.write_record(record)
         checkpoints.clear()
-        for stored in _files(replaced) - _files(record):
-            (folder.path / stored.name).unlink(missing_ok=True)
+        remove_replaced(folder, replaced, record)
     return Trained(folder, record, loop.resumed_from)
 
 
@@ -102,10 +116,10 @@ def _ended(folder: RunFolder) -> RunRecord | None:
 def _reuse(folder: RunFolder, spec: RunSpec, device: Device) -> Trained | None:
     if not (record := _ended(folder)):
         return None
-    made, now = record.environment, device.environment()
+    made, here = record.environment, device.environment()
     how = ""
-    if (made.device, made.precision) != (now.device, now.precision):
-        how = f" It was made on {made.device} in {made.precision}, not {now.device} in {now.precision}."
+    if (made.device, made.precision) != (here.device, here.precision):
+        how = f" It was made on {made.device} in {made.precision}, not {here.device} in {here.precision}."
     log.info("Run %s is already trained.%s --force trains it anew.", spec.id, how)
     return Trained(folder, record, record.steps)
 
@@ -134,19 +148,25 @@ def _conclude(record: RunRecord, loop: Loop, last_weights: Tensors, folder: RunF
         environment=journal.environment,
         seconds=journal.seconds,
         images_per_second=None if fitted_at_once or not journal.seconds else images / journal.seconds,
-        written=_now(),
+        written=now(),
     )
     if loop.diverged_at is not None:
         return replace(record, status="diverged", diverged_at=loop.diverged_at)
 
-    def stored(weights: Tensors, validation: Validation) -> Model:
-        file = folder.write_file("weights", ".safetensors", safetensors.torch.save(weights))
-        return Model(tensors_digest(weights), file, validation)
-
     assert journal.best
-    last = stored(last_weights, journal.history.validations[-1])
-    selected = last if journal.best.step == record.steps else stored(loop.best_weights, journal.best)
+    last = stored_model(folder, last_weights, journal.history.validations[-1])
+    selected = last if journal.best.step == record.steps else stored_model(folder, loop.best_weights, journal.best)
     return replace(record, status="finished", selected=selected, last=last)
+
+
+def stored_model(folder: RunFolder, weights: Tensors, validation: Validation) -> Model:
+    file = folder.write_file("weights", ".safetensors", safetensors.torch.save(weights))
+    return Model(tensors_digest(weights), file, validation)
+
+
+def remove_replaced(folder: RunFolder, earlier: RunRecord | None, record: RunRecord) -> None:
+    for stored in _files(earlier) - _files(record):
+        (folder.path / stored.name).unlink(missing_ok=True)
 
 
 def _files(record: RunRecord | None) -> set[StoredFile]:
@@ -155,5 +175,5 @@ def _files(record: RunRecord | None) -> set[StoredFile]:
     return {file for file in (record.history, *(m.file for m in (record.selected, record.last) if m)) if file}
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from dgbench.errors import Unsupported
-from dgbench.method import Method
+from dgbench.method import Batch, Method
 from dgbench.nn.fitted import Fitted
-from dgbench.nn.statistics import norm_layers
+from dgbench.nn.norm import Norm
+from dgbench.nn.statistics import live_layers, norm_layers
 from dgbench.wrapper import Wrapper, innermost
 
 
@@ -92,6 +93,18 @@ class WeightAverage(nn.Module):
             self.set_aside = _joined(self._tensors())
             self.settle()
         return super().train(mode)
+
+
+def pass_through(method: Method, batch: Batch) -> Tensor:
+    """Show a method's normalisation layers a batch as training does, to estimate their statistics for new weights.
+
+    Example:
+        batch_average(self.inner, partial(pass_through, self.inner), (self.trainer.draw() for _ in range(50)))
+    """
+    images = batch.images if batch.unlabelled is None else torch.cat([batch.images, batch.unlabelled])
+    # Predicting would send every source through every branch.
+    branched = any(isinstance(layer, Norm) and len(layer.weight) > 1 for layer in live_layers(method))
+    return innermost(method).backbone(images) if branched else method.predict(images)
 
 
 def _weights(method: Method) -> list[Tensor]:

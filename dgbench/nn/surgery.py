@@ -51,6 +51,11 @@ def hold_in_eval(module: M) -> M:
     return module.eval()
 
 
+def held_in_eval(network: nn.Module) -> set[nn.Module]:
+    """The layers that stay in eval mode while the network trains."""
+    return {layer for module in network.modules() if getattr(module, _HELD, False) for layer in module.modules()}
+
+
 def set_mode(method: nn.Module, training: bool) -> None:
     """`method.train(training)` for any module, sparing the layers that `freeze` or the protocol holds in eval mode."""
     nn.Module.train(method, training)

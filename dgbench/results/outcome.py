@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from dgbench.metrics import METRICS
-from dgbench.results.records import Evaluation, RunRecord
+from dgbench.results.records import Evaluation, RunRecord, Scores
+
+
+@dataclass(frozen=True)
+class Change:
+    """The scores of a run's parent and its own, on the labelled `images` that this says in words."""
+
+    images: str
+    before: Scores
+    after: Scores
 
 
 @dataclass(frozen=True)
@@ -21,12 +30,14 @@ class Outcome:
         target: The target that was asked for, where there is no evaluation to name it.
         resumed_from: The step at which training began: 0 if afresh, and the last if the run was already finished.
             None unless the outcome comes from training.
+        change: From `adapt` and `calibrate`, the scores `before` and `after`, if there were labels to score with.
     """
 
     record: RunRecord
     evaluation: Evaluation | None = None
     target: str | None = None
     resumed_from: int | None = None
+    change: Change | None = None
 
     @property
     def run(self) -> str:
@@ -35,8 +46,8 @@ class Outcome:
 
     @property
     def val_accuracy(self) -> float | None:
-        """The selected weights' mean over the sources' validation splits, in percent. None if the run diverged."""
-        return self.record.selected.validation.mean() if self.record.selected else None
+        """The selected weights' mean over the sources' validation splits, in percent. None if they have none."""
+        return validation.mean() if (validation := self.record.own_validation()) else None
 
     @property
     def target_accuracy(self) -> float | None:
@@ -45,8 +56,8 @@ class Outcome:
 
     @property
     def reads_target(self) -> bool:
-        """Whether training or the evaluation adapted to unlabelled images, so that this is not generalisation."""
-        return bool(self.record.spec.unlabelled or (self.evaluation and self.evaluation.adapted_by()))
+        """Whether training or the evaluation adapted to a target's images, so that this is not generalisation."""
+        return bool(self.record.spec.reads_target or (self.evaluation and self.evaluation.adapted_by()))
 
     def as_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
@@ -67,6 +78,10 @@ class Outcome:
         if evaluation:
             fields["dataset"] = evaluation.dataset if evaluation.foreign else fields["dataset"]
             fields["diagnostics"] = fields["diagnostics"] | evaluation.observations
+        if self.change:
+            pairs = {"before": self.change.before, "after": self.change.after}
+            for when, own in pairs.items():
+                fields[when] = {"images": own.images} | {m.key: own.metric(name) for name, m in METRICS.items()}
         if self.resumed_from is None:
             return fields
         return fields | {"train_images_per_second": record.images_per_second, "resumed_from": self.resumed_from}

@@ -213,20 +213,30 @@ class RunRecord:
     """When, in ISO 8601."""
     code: tuple[Source, ...] = ()
     """The user's own code that trained it."""
+    inherits_validation: bool = False
+    """Its models' `validation` is of its parent's weights, since it was made without the sources."""
+    temperature: float | None = None
+    """What calibration divides its logits by."""
+
+    def own_validation(self) -> Validation | None:
+        """That of the selected weights, unless they were never validated."""
+        return self.selected.validation if self.selected and not self.inherits_validation else None
 
     def facts(self) -> dict[str, Any]:
         """What the commands say of every run in JSON. Scripts depend on these names."""
-        selected, select = self.selected, self.spec.conditions.select
+        selected, select, validation = self.selected, self.spec.conditions.select, self.own_validation()
         return self.spec.facts() | {
             "run": self.id,
             "status": self.status,
             "steps": self.steps,
             "selected_step": selected and selected.validation.step,
             "weights_sha256": selected and selected.weights_sha256,
-            "val_accuracy": selected and selected.validation.mean(),
+            "val_accuracy": validation and validation.mean(),
             "select": select,
-            "val_selecting": selected.validation.mean(select) if selected and select != "last" else None,
-            "diagnostics": selected.validation.diagnostics if selected else {},
+            "val_selecting": validation.mean(select) if validation and select != "last" else None,
+            "diagnostics": validation.diagnostics if validation else {},
+            "parents": [parent.run for parent in self.spec.made.parents] if self.spec.made else [],
+            "temperature": self.temperature,
         }
 
     def is_of_first_release(self) -> bool:

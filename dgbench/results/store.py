@@ -224,3 +224,15 @@ class Store:
                 more = f"`dgbench list runs` shows those in {self.root}; --results names another folder."
                 raise unknown("run", text, ids, more=more, listed=False)
         return folder, record
+
+
+def find_finished(run: str | os.PathLike[str], results: Path) -> tuple[RunFolder, RunRecord]:
+    """The run with this id, prefix or folder, which must have weights."""
+    folder, record = Store(results).find(run)
+    if record.status == "unfinished":
+        raise UserError(f"Run {record.id} has not finished. Repeat its `dgbench train` command to resume it.")
+    if record.status == "diverged":
+        raise UserError(
+            f"Run {record.id} diverged at step {record.diverged_at}, so it has no weights. Use another run."
+        )
+    return folder, record

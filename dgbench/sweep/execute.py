@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dgbench.engine.device import Runtime
 from dgbench.engine.forecast import warn_if_long
+from dgbench.engine.plan import Plan
 from dgbench.errors import DgbenchError, UserError
 from dgbench.plumbing import progress
 from dgbench.plumbing.choices import Keep
@@ -18,6 +19,7 @@ from dgbench.plumbing.notices import say_once
 from dgbench.results import sources
 from dgbench.results.records import Source
 from dgbench.results.store import Store
+from dgbench.sweep.combining import combinations, plan_combined
 from dgbench.sweep.job import Job
 from dgbench.sweep.launchers import Launcher
 from dgbench.sweep.launchers.local import Local
@@ -75,9 +77,19 @@ def sweep(
     """
     workspace, runtime, launcher = workspace or Workspace(), runtime or Runtime(), launcher or Local()
     launcher.check(runtime)
-    surveyed = survey(plan_sweep(request, workspace), workspace, keep=keep, select=request.select, force=force)
-    log.info("%s", surveyed)
-    return execute(surveyed, workspace, runtime, launcher)
+    if (ways := combinations(request.combine, request.trials)) and keep == "none":
+        raise UserError("--combine needs the weights of the trials. Pass --keep-weights selected in place of none.")
+
+    def carried_out(plans: Sequence[Plan], what: str = "") -> Summary:
+        surveyed = survey(plans, workspace, keep=keep, select=request.select, force=force)
+        log.info("%s%s", what, surveyed)
+        return execute(surveyed, workspace, runtime, launcher)
+
+    trained = carried_out(plans := plan_sweep(request, workspace))
+    if not (combined := ways and plan_combined(plans, ways, workspace)):
+        return trained
+    made = carried_out(combined, "Combining the trials. ")
+    return Summary(trained.runs + made.runs, trained.failures + made.failures)
 
 
 def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher) -> Summary:
@@ -86,7 +98,11 @@ def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: 
     if not surveyed.pending:
         return Summary(ids, [])
     if (isinstance(launcher, Local) or (isinstance(launcher, Ray) and not launcher.address)) and not launcher.gpus:
-        warn_if_long([run.plan.spec for run in surveyed.pending if run.trains], runtime, workspace.registry)
+        warn_if_long(
+            [run.plan.spec for run in surveyed.pending if run.trains and run.plan.spec.trains],
+            runtime,
+            workspace.registry,
+        )
     with _scratch(workspace.results) as scratch:
         stored = _stored_plugins(surveyed, workspace)
         surveyed.fill_caches(workspace.cache)

@@ -17,6 +17,7 @@ from dgbench.plumbing.choices import Select
 from dgbench.plumbing.files import digest
 from dgbench.spec import RunSpec, scoped
 from dgbench.sweep import search
+from dgbench.sweep.combining import combinations
 from dgbench.sweep.rows import RequestedRow, rows
 from dgbench.tabulation import naming
 from dgbench.workspace import PathLike, Workspace
@@ -59,6 +60,8 @@ class Sweep:
     """An earlier run. Its protocol, options and searched values apply wherever the fields above give none."""
     adapt: str | Sequence[str] = ()
     """Adaptations to score every run with as well, such as "t3a[keep=20],tent". Each gets tables of its own."""
+    combine: str | Sequence[str] = ()
+    """Any of "average", "greedy" and "ensemble". Each adds a row that combines the trials of every target and seed."""
 
 
 def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
@@ -67,6 +70,7 @@ def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
         raise UserError("--seeds and --trials must be at least 1, and --seed at least 0.")
     if request.select not in get_args(Select):
         raise unknown("selection rule", request.select, get_args(Select))
+    combinations(request.combine, request.trials)
     adaptations = [Chosen.for_scoring(text, workspace.registry) for text in naming.split(request.adapt)]
     earlier = None if request.like is None else Earlier.find(request.like, workspace)
     if earlier and earlier.spec.trial and request.trials > 1:

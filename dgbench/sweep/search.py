@@ -54,7 +54,7 @@ class Space:
 def spaces(spec: RunSpec, given: Collection[str], registry: Registry) -> list[Space]:
     """What a search varies for this run: all declared ranges, less the keys that the user has `given` a value."""
     found = []
-    for plugin, part in zip(find_methods(spec.name, registry), (spec.method, *spec.wrappers), strict=True):
+    for plugin, part in zip(find_methods(spec.method_name, registry), (spec.method, *spec.wrappers), strict=True):
         prefix, kind = "" if part is spec.method else f"{part.name}.", f"{part.name} option"
         values = options.apply(plugin.cls.Options(), part.options, kind)
         declared = {field.name: field.metadata.get("search") for field in dataclasses.fields(values)}

@@ -230,7 +230,7 @@ class _Facts:
             try:
                 images = [indices[name].splits.count("train") for name in spec.source_names]
                 method = model.build(spec, images, self._workspace.registry, data=None)
-                self._sizes[key] = sum(tensor.nbytes for tensor in method.state_dict().values())
+                self._sizes[key] = len(spec.members) * sum(tensor.nbytes for tensor in method.state_dict().values())
                 with model.naming(spec.name):
                     for label in planned.adaptations:
                         Chosen.named(label, self._workspace.registry).on(method.eval(), method.predict)

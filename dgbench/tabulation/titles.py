@@ -12,6 +12,14 @@ from dgbench.plugins import built_in_dataset, built_in_file, scan
 from dgbench.plugins.titles import Title
 from dgbench.results.records import RunRecord
 
+_OPERATIONS = {
+    "average": Title("weight average"),
+    "greedy": Title("greedy weight average"),
+    "ensemble": Title("ensemble"),
+    "calibrate": Title("temperature"),
+    "init": Title("warm start"),
+}
+
 
 def of_methods(name: str, runs: Iterable[RunRecord] = ()) -> dict[str, Title]:
     """For each part of a name such as `dson+swad`. The latest of the runs that has a title gives it."""
@@ -70,5 +78,5 @@ def declared(files: Iterable[Path]) -> dict[str, Title]:
 
 @cache
 def _built_in(method: str) -> Title | None:
-    file = built_in_file("methods", method)
-    return declared([file]).get(method) if file else None
+    file = built_in_file("methods", method) or built_in_file("adaptations", method)
+    return declared([file]).get(method) if file else _OPERATIONS.get(method)

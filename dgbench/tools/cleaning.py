@@ -1,5 +1,6 @@
 """Freeing disk. It touches only the runs that the user names, and spare files under the names that dgbench gives."""
 
+import logging
 import re
 import shutil
 import time
@@ -16,7 +17,10 @@ from dgbench.errors import UserError
 from dgbench.plumbing.words import count, inflected
 from dgbench.results.records import RunRecord
 from dgbench.results.store import RunFolder, Store
+from dgbench.results.summaries import read_runs
 from dgbench.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 _DAY = 24 * 3600
 _ALIVE_SECONDS = 600
@@ -130,6 +134,16 @@ def find_runs(ids: Sequence[str], results: Path) -> dict[RunFolder, str]:
         spec = record and record.spec
         described = spec and f"{spec.name} on {spec.labels.dataset} ({', '.join(spec.source_names)}), seed {spec.seed}"
         found[folder] = described or "a run whose record cannot be read"
+    doomed = {folder.path.name for folder in found}
+    for child in (run for run in read_runs(results) if run.spec.made and run.id not in doomed):
+        assert child.spec.made
+        for parent in doomed.intersection(parent.run for parent in child.spec.made.parents):
+            if child.status == "unfinished":
+                raise UserError(
+                    f"Run {child.id} starts from run {parent} and has not finished, so it could not resume. "
+                    "Let it finish, or name both."
+                )
+            log.info("Run %s was made from run %s. It has weights of its own, and stays whole.", child.id, parent)
     return found
 
 

@@ -1,7 +1,6 @@
 """What `dgbench show` tells of a run, as a plain record."""
 
 import logging
-import shlex
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +12,7 @@ from dgbench.results.predictions import completed
 from dgbench.results.records import Evaluation, History, RunRecord
 from dgbench.results.sources import entry_of, folder_of
 from dgbench.results.store import Store
+from dgbench.spec import RunSpec, SiteSpec
 from dgbench.tabulation.select.commands import Commands
 from dgbench.workspace import PathLike, Workspace
 
@@ -53,6 +53,8 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
         "options": spec.resolved,
         "data_options": spec.data_options,
         "unlabelled": spec.unlabelled and spec.unlabelled.name,
+        "ancestry": _ancestry(spec),
+        "site": spec.site and _site(spec.site),
         "classes": list(spec.classes),
         "trial": spec.trial,
         "searched": spec.searched,
@@ -69,8 +71,23 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
         "losses": history and history.losses,
         "validations": history and _validations(history),
         "evaluations": [_evaluation(evaluation, weights[evaluation.weights_sha256]) for evaluation in evaluations],
+        "trains": spec.trains,
         "command": _command(record, evaluations),
     }
+
+
+def _ancestry(spec: RunSpec) -> list[dict[str, Any]]:
+    """Each parent, with its own parents under the same key."""
+    return [
+        parent.spec.facts()
+        | {"run": parent.run, "weights_sha256": parent.weights_sha256, "trial": parent.spec.trial}
+        | {"site": parent.spec.site and _site(parent.spec.site), "ancestry": _ancestry(parent.spec)}
+        for parent in (spec.made.parents if spec.made else ())
+    ]
+
+
+def _site(site: SiteSpec) -> dict[str, Any]:
+    return {"name": site.name, "fingerprint": site.fingerprint, "images": site.images, "labels_read": site.labels_read}
 
 
 def _validations(history: History) -> list[dict[str, Any]]:
@@ -105,7 +122,7 @@ def _evaluation(evaluation: Evaluation, weights: str) -> dict[str, Any]:
 def _command(record: RunRecord, evaluations: list[Evaluation]) -> str:
     """`train`, or for a run that only a search makes, the smallest sweep that holds it."""
     spec, domains = record.spec, [domain.name for domain in record.dataset.domains]
-    unseen = [name for name in domains if name not in (*spec.source_names, *spec.validation_names)]
+    unseen = [name for name in domains if name not in (*spec.seen_in(spec.dataset), *spec.validation_names)]
     if spec.role == "main":
         unseen = [name for name in unseen if name in may_be("target", record.dataset.domains)]
     scored = [name for name in unseen if any(e.domain.name == name and not e.foreign for e in evaluations)]
@@ -115,9 +132,10 @@ def _command(record: RunRecord, evaluations: list[Evaluation]) -> str:
         sources = [name for name in domains if name in (*sources, held)]
         targets = [name for name in (*targets, *unseen) if name != held][:1]
     commands = Commands(spec, None if len(sources) + 1 == len(domains) else sources)
+    if spec.made or spec.site:
+        return Commands(spec, sources).making(targets)
     if spec.role == "helper":
         return commands.sweep(targets, [spec.seed], max(spec.trial + 1, 2), "leave-one-out")
     if spec.trial and not spec.labels.like:
         return commands.sweep(targets, [spec.seed], spec.trial + 1, "source")
-    line = commands.train(",".join(targets), spec.seed, spec.labels.like)
-    return line if targets else line.removesuffix(f" {shlex.join(['--target', ''])}")
+    return commands.train(",".join(targets), spec.seed, spec.labels.like)

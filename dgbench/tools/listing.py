@@ -100,7 +100,7 @@ def _run(run: StoredRun) -> dict[str, Any]:
         | {key: value for key, value in record.facts().items() if key in _OF_RUNS}
         | {"overrides": record.spec.labels.overrides, "trial": record.spec.trial, "written": record.written}
         | {"target_accuracy": {each.domain.name: each.scores.accuracy for each in scores}}
-        | {"reads_target": bool(record.spec.unlabelled) or any(each.adapted_by() for each in scores)}
+        | {"reads_target": record.spec.reads_target or any(each.adapted_by() for each in scores)}
     )
 
 
@@ -117,7 +117,7 @@ def _has(record: RunRecord, key: str, text: str) -> bool:
         return bool(name and name.means(spec.name, spec.variant if name.options else {}))
     if key == "target":
         with suppress(UserError):  # it may be a domain of another run's data set
-            return find_domain(record.dataset.domains, text) not in spec.source_names
+            return find_domain(record.dataset.domains, text) not in spec.seen_in(spec.dataset)
         return False
     if key == "dataset" and spec.labels.dataset_path == str(user_path(text).resolve()):
         return True

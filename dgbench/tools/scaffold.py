@@ -11,10 +11,12 @@ from dgbench.plumbing.files import user_path
 from dgbench.studies.loading import names
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_KINDS: dict[str, Kind] = {"method": "methods", "dataset": "datasets"}
+_KINDS: dict[str, Kind] = {"method": "methods", "dataset": "datasets", "adaptation": "adaptations"}
 
 
-def write_plugin(kind: Literal["method", "dataset"], name: str, output: Path | None, registry: Registry) -> Path:
+def write_plugin(
+    kind: Literal["method", "dataset", "adaptation"], name: str, output: Path | None, registry: Registry
+) -> Path:
     """Write a working plugin to `output`, a file or a folder, and return its path. Nothing is overwritten."""
     _check(kind, name)
     for plugin in registry.all(_KINDS[kind]):

@@ -52,6 +52,7 @@ DOCUMENTED = (
     "dgbench.nn.autoencoder.Autoencoder",
     "dgbench.nn.averaging.Averaging",
     "dgbench.nn.averaging.WeightAverage",
+    "dgbench.nn.averaging.pass_through",
     "dgbench.nn.episodes.call_at",
     "dgbench.nn.episodes.draw_pair",
     "dgbench.nn.episodes.gather",
@@ -64,6 +65,7 @@ DOCUMENTED = (
     "dgbench.nn.fitted.sample_rows",
     "dgbench.nn.fitted.training_set",
     "dgbench.results.domainbed.importer.Summary",  # what `import --json` prints
+    "dgbench.results.outcome.Change",
     "dgbench.results.outcome.Outcome",
     "dgbench.results.query.tables_of",
     "dgbench.results.render.render",
@@ -78,7 +80,7 @@ DOCUMENTED = (
     "dgbench.wrapper.innermost",
 )
 RETURNED = {"Cell", "Classifier", "Failure", "Outcome", "Prediction", "Row", "Summary", "Survey", "Table"}
-RETURNED |= {"Comparison", "Leftovers", "Line", "Reproduced", "Value"}
+RETURNED |= {"Change", "Comparison", "Leftovers", "Line", "Reproduced", "Value"}
 """Classes that only dgbench constructs, so that their fields may be added in any place."""
 INTERNAL = re.compile(
     r"\.(Runtime\.(open|torch_device)|Workspace\.(cache|registry|said)|(Local|Ray|Slurm)\.(check|run)|Cell\.of"

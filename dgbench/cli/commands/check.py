@@ -9,7 +9,7 @@ from dgbench.plumbing.words import count
 
 def command(
     *,
-    file: Annotated[Path, Argument(metavar="FILE", help="A plugin with methods, wrappers or data sets.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A plugin with methods, wrappers, data sets or adaptations.")],
     set_: flags.Set = None,
     folders: groups.Folders,
 ) -> None:

@@ -12,7 +12,9 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    kind: Annotated[Literal["method", "dataset", "study"], Argument(metavar="method|dataset|study")],
+    kind: Annotated[
+        Literal["method", "dataset", "adaptation", "study"], Argument(metavar="method|dataset|adaptation|study")
+    ],
     name: Annotated[str, Argument(metavar="NAME", help="Of a-z, 0-9, - and _, such as my-idea.")],
     output: Annotated[
         Path | None, Option(metavar="FILE|FOLDER", help="Where to write. Default: NAME.py, with _ for -, or NAME.toml.")
@@ -29,5 +31,9 @@ def command(
     path = write_plugin(kind, name, output, folders.workspace().registry)
     print(path)
     file = shlex.quote(str(path))
-    trial = f"{name} --dataset demo --target ink" if kind == "method" else f"bn --dataset {name} --target dusk"
-    log.info("Edit it, then:\n  dgbench check %s\n  dgbench train %s --plugin %s", file, trial, file)
+    trial = {
+        "method": f"train {name} --dataset demo --target ink",
+        "dataset": f"train bn --dataset {name} --target dusk",
+        "adaptation": f"sweep demo --methods bn --targets ink --adapt {name}",
+    }[kind]
+    log.info("Edit it, then:\n  dgbench check %s\n  dgbench %s --plugin %s", file, trial, file)

@@ -41,9 +41,9 @@ def command(
     no failure.
     """
     from dgbench import Runtime, predict
-    from dgbench.engine.evaluate import find_finished
     from dgbench.plumbing.files import legible
     from dgbench.plumbing.words import count
+    from dgbench.results.store import find_finished
     from dgbench.tabulation.render.markup import write_records
     from dgbench.tools.deploy.abstention import DECIMALS
 

@@ -32,6 +32,10 @@ def command(
     adapt: Annotated[
         str, Option(metavar="tent,t3a", help="Also score every run after each of these adaptations, in tables apart.")
     ] = "",
+    combine: Annotated[
+        str,
+        Option(metavar="average,greedy,ensemble", help="Add rows that combine the trials, as `dgbench average` does."),
+    ] = "",
     select: table_flags.Select = "source",
     keep_weights: table_flags.KeepWeights = "all",
     dry_run: table_flags.DryRun = False,
@@ -64,7 +68,7 @@ def command(
     if like is not None:
         earlier = Earlier.find(like, workspace)
         workspace = earlier.with_plugins(workspace)
-        datasets, methods = datasets or [earlier.dataset], earlier.spec.name if methods is None else methods
+        datasets, methods = datasets or [earlier.dataset], earlier.spec.method_name if methods is None else methods
     if not datasets or methods is None:
         raise UserError(
             "Name a data set and --methods, as in `dgbench sweep pacs --methods bn,dson`, or a run with --like."
@@ -86,6 +90,7 @@ def command(
         baseline=baseline,
         like=like,
         adapt=adapt,
+        combine=combine,
     )
     chosen, metric = launching.chosen(), workspace.registry.metric(metric).name  # refused before anything trains
     if dry_run:

@@ -21,6 +21,10 @@ def command(
     protocol: flags.Protocol = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Counts from 0.")] = 0,
     like: flags.Like = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Start from this finished run's weights.")] = None,
+    unlabelled: Annotated[
+        str | None, Option(metavar="IMAGES", help="A new site's folder or sheet, for METHOD+tcl to adapt to.")
+    ] = None,
     dry_run: table_flags.DryRun = False,
     overrides: groups.Overrides,
     gpu: flags.Gpu = None,
@@ -45,12 +49,15 @@ def command(
     if like is not None:
         earlier = Earlier.find(like, workspace)
         spec, workspace = earlier.spec, earlier.with_plugins(workspace)
-        method, seed = method or spec.name, seed if flags.is_given(context, "seed") else spec.seed
+        method, seed = method or spec.method_name, seed if flags.is_given(context, "seed") else spec.seed
         dataset = dataset if flags.is_given(context, "dataset") else earlier.dataset
         if source is None and target is None:
             sources, target = spec.source_names, spec.unlabelled.name if spec.unlabelled else None
+            trained = spec.members[0]
+            init = init or (trained.made.parents[0].run if trained.made else None)
+            unlabelled = unlabelled or (spec.labels.site_path if spec.trains and method == spec.method_name else None)
     settings = overrides.settings()
-    request = Request(str(method), dataset, sources, target, protocol=protocol, seed=seed, settings=settings, like=like)
+    request = Request(str(method), dataset, sources, target, protocol, seed, settings, like, init, unlabelled)
     if dry_run:
         from dgbench.engine.plan import plan
         from dgbench.sweep import survey

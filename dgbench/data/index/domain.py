@@ -1,6 +1,6 @@
 """One domain's index."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -65,6 +65,18 @@ class DomainIndex:
         if self.looks is None:
             return self.hashes
         return [look.picture or file_hash for look, file_hash in zip(self.looks, self.hashes, strict=True)]
+
+    def short_hash(self, row: int) -> str:
+        """Enough to know the image again. A generated image's hash ends in its number."""
+        return self.hashes[row][-16:]
+
+    def apart_from(self, known: Collection[str], rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` that share no unit with an image whose short hash is `known`."""
+        if not known:
+            return rows
+        units = np.array(self.units or self.hashes)
+        touched = units[[row for row in range(len(self)) if self.short_hash(row) in known]]
+        return rows[~np.isin(units[rows], touched)]
 
     def class_names(self, classes: Sequence[str]) -> list[str]:
         """A run's classes, and after them those that only this domain has, which can never be predicted."""

@@ -11,6 +11,7 @@ from dgbench.data.files.looks import Depth, Look, look_at
 from dgbench.data.index import DomainIndex, file_id, file_order, flaws, index_of_files, pixel_flaws
 from dgbench.data.index.splits import find_units, own_splits
 from dgbench.data.own.folders import read_folder
+from dgbench.data.own.layout import Layout
 from dgbench.data.own.sheets import read_sheet
 from dgbench.dataset import Dataset, Domain, ImageFile
 from dgbench.errors import UserError
@@ -45,12 +46,12 @@ class OwnData(Dataset):
 
     curated = False
 
-    def __init__(self, location: Path, options: Options, cache: Path) -> None:
+    def __init__(self, location: Path, options: Options, cache: Path, layout: Layout | None = None) -> None:
         is_folder = location.is_dir()
         super().__init__(location if is_folder else location.parent, options)
         self.location, self._cache = location, cache
         self.name = legible(location.name if is_folder else location.stem)
-        self.layout = read_folder(location) if is_folder else read_sheet(location)
+        self.layout = layout or (read_folder(location) if is_folder else read_sheet(location))
         self._known: dict[str, _LookedAt] = {}
         self.spell_as(())
 

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -34,16 +34,17 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
-def read_sheet(sheet: Path) -> Layout:
-    text, folder = _text(sheet), sheet.parent
-    above, delimiter, header = _header(sheet, text)
+def read_sheet(sheet: Path, only_paths: bool = False) -> Layout:
+    """With `only_paths` a domain or a label may be missing, and is then empty."""
+    text, folder, required = _text(sheet), sheet.parent, _REQUIRED[:1] if only_paths else _REQUIRED
+    above, delimiter, header = _header(sheet, text, required)
     # Millions of rows repeat a few names, which are worked out and stored once.
     as_label, as_split, as_group, as_domain = cache(fold), cache(cells.plain), cache(cells.group), cache(fold_domain)
     files: dict[str, list[ImageFile]] = defaultdict(list)
     seen: dict[str, set[ImageFile]] = defaultdict(set)
     labels: dict[str, set[str]] = defaultdict(set)
     repeats, repeated = 0, set()
-    for line, (path, domain, label, split, group) in _rows(sheet, text, above, delimiter, header):
+    for line, (path, domain, label, split, group) in _rows(sheet, text, above, delimiter, header, required):
         if as_split(split) and as_split(split) not in SPLIT_NAMES:
             raise UserError(f"{sheet}, line {line}: the split is '{split}'. Write train, val, test or nothing.")
         file = ImageFile(
@@ -64,8 +65,9 @@ def read_sheet(sheet: Path) -> Layout:
             "Write their paths relative to the sheet's folder, or move the sheet."
         )
     flaws: list[Placed] = [(flaw, labels.keys()) for flaw in _unread_columns(header)]
-    flaws += _doubtful_names("domain", {domain: [domain] for domain in files})
-    flaws += _doubtful_names("label", labels)
+    if not only_paths:
+        flaws += _doubtful_names("domain", {domain: [domain] for domain in files})
+        flaws += _doubtful_names("label", labels)
     flaws += side_by_side("class", ((names, domain) for domain, names in labels.items()))
     if repeats:
         flaws.append((Flaw(f"Left out {count(repeats, 'repeated row')} of {sheet.name}", some(repeated)), ()))
@@ -122,22 +124,24 @@ def _text(sheet: Path) -> str:
     return read_text(sheet)
 
 
-def _rows(sheet: Path, text: str, above: int, delimiter: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    sheet: Path, text: str, above: int, delimiter: str, header: list[str], required: Sequence[str]
+) -> Iterator[tuple[int, list[str]]]:
     """Each image's line number, and its cells in the order of `_COLUMNS`."""
     positions = [header.index(name) if name in header else None for name in _COLUMNS]
     for number, (line, record) in enumerate(_records(sheet, text, above, delimiter), 1):
         if number > MAX_ROWS:
             raise UserError(f"{sheet} has more than the limit of {MAX_ROWS:,} rows. Use a sample of them.")
         row = [record[at].replace("\0", "").strip() if at is not None and at < len(record) else "" for at in positions]
-        if _column(row[0]) == _REQUIRED[0] and tuple(map(_column, row[: len(_REQUIRED)])) == _REQUIRED:
+        if _column(row[0]) == required[0] and tuple(map(_column, row[: len(required)])) == required:
             continue  # the header of another sheet, joined to this one
         if "".join(record[len(header) :]).strip():
             raise UserError(
                 f"{sheet}, line {line}: there are {len(record)} cells, but the header has {len(header)}. "
                 f"Put quotes around a value that contains {delimiter!r}."
             )
-        if not all(row[: len(_REQUIRED)]):
-            empty = [name for name, cell in zip(_REQUIRED, row, strict=False) if not cell]
+        if not all(row[: len(required)]):
+            empty = [name for name, cell in zip(required, row, strict=False) if not cell]
             raise UserError(f"{sheet}, line {line}: there is no {' or '.join(empty)}. Fill in or delete the row.")
         yield line, row
 
@@ -156,24 +160,26 @@ def _records(sheet: Path, text: str, above: int, delimiter: str) -> Iterator[tup
         raise UserError(f"{sheet}, line {line}: the row cannot be read ({error}). Check its quotes.") from None
 
 
-def _header(sheet: Path, text: str) -> tuple[int, str, list[str]]:
+def _header(sheet: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The first line that names the required columns: its number, its delimiter and its columns."""
     nearest: list[str] = []
     for number, line in enumerate(islice(_lines(text), _LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 names = [_column(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-                if not _missing(names):
+                if not _missing(names, required):
                     if twice := [name for name in _COLUMNS if names.count(name) > 1]:
                         raise UserError(f"{sheet} has more than one column '{twice[0]}'. Rename or delete the others.")
                     return number, delimiter, names
-                nearest = min(nearest, names, key=lambda names: len(_missing(names)))
+                nearest = min(nearest, names, key=lambda names: len(_missing(names, _REQUIRED)))
     if nearest:
-        problem = f"has no column {' or '.join(map(repr, _missing(nearest)))}, only {some(filter(None, nearest), 12)}"
+        lacking = " or ".join(map(repr, _missing(nearest, required)))
+        problem = f"has no column {lacking}, only {some(filter(None, nearest), 12)}"
     else:
         problem = "has no header that can be read"
     hints = "".join(f" Rename '{written}' to '{column}'." for column, written in _near_misses(nearest).items())
-    raise UserError(f"{sheet} {problem}. A sheet is a CSV or TSV file with the columns path, domain and label.{hints}")
+    columns = "columns path, domain and label" if len(required) > 1 else "column path, and perhaps label"
+    raise UserError(f"{sheet} {problem}. A sheet is a CSV or TSV file with the {columns}.{hints}")
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -185,8 +191,8 @@ def _column(cell: str) -> str:
     return cell.lstrip("\ufeff#").strip().casefold()
 
 
-def _missing(names: list[str]) -> list[str]:
-    return [name for name in _REQUIRED if name not in names]
+def _missing(names: list[str], required: Sequence[str]) -> list[str]:
+    return [name for name in required if name not in names]
 
 
 def _locate(written: str, folder: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dgbench.options import show
@@ -29,18 +29,18 @@ class Commands:
     def repeating(self, seeds: dict[int, Seed]) -> list[str]:
         """For the runs of one cell."""
         if self.host:
-            return self._scoring(seeds.values())
+            return self.scoring(seeds.values())
         trials = [trial for seed in seeds.values() for trial in seed.trials]
         target, size = trials[0].target, budget(trials)
         each = (self.train(target, n, _like(seed.trials)) for n, seed in seeds.items())
         lines = [self.sweep([target], seeds, size, self.select)] if size > 1 else list(each)
-        return lines + self._scoring(seeds.values())
+        return lines + self.scoring(seeds.values())
 
     def filling(self, cells: Mapping[str, Cell], seeds: list[int]) -> tuple[str, ...]:
         """One line for all that a row lacks of the table's seeds."""
         gaps = [(target, n) for target, cell in cells.items() for n in seeds if _is_fillable(cell.seeds.get(n))]
         if self.adaptation or self.host or not gaps:
-            return tuple(self._scoring(cells[target].seeds[n] for target, n in gaps if n in cells[target].seeds))
+            return tuple(self.scoring(cells[target].seeds[n] for target, n in gaps if n in cells[target].seeds))
         trials = [trial for cell in cells.values() for seed in cell.seeds.values() for trial in seed.trials]
         size, like = budget(trials), _like(trials)
         if size > 1 or (not like and len(seeds) > 1 and seeds[-1] - seeds[0] + 1 == len(seeds)):
@@ -50,25 +50,51 @@ class Commands:
         return (self.train(*gaps[0], like) + (f"  # and likewise {likewise}" if likewise else ""),)
 
     def train(self, target: str, seed: int, like: str | None = None) -> str:
-        words = ["dgbench", "train", self.spec.name, "--dataset", self._dataset, *self._conditions()]
-        words += _set(self.spec.variant) + (["--like", like] if like else [])
+        words = ["dgbench", "train", self.spec.method_name, "--dataset", self._dataset, *self._conditions()]
+        words += _set(self._own_options) + self._given() + (["--like", like] if like else [])
         words += ["--seed", str(seed)] if seed or like else []
-        return shlex.join([*words, "--target", target])
+        return shlex.join([*words, *(["--target", target] if target else [])])
 
     def sweep(self, targets: Sequence[str], seeds: Collection[int], trials: int, select: str) -> str:
-        words = ["dgbench", "sweep", self._dataset, "--methods", row_name(self.spec.name, self.spec.variant)]
+        words = ["dgbench", "sweep", self._dataset, "--methods", row_name(self.spec.method_name, self._own_options)]
         words += [*self._conditions(), "--targets", ",".join(targets), "--seeds", str(max(seeds) - min(seeds) + 1)]
         words += ["--seed", str(min(seeds))] if min(seeds) else []
         words += ["--trials", str(trials)] if trials > 1 else []
         words += ["--select", select] if select != "source" else []
         return shlex.join(words)
 
-    def _scoring(self, seeds: Iterable[Seed]) -> list[str]:
+    def scoring(self, seeds: Iterable[Seed]) -> list[str]:
         """For the scores that training does not make."""
         how = ["--dataset", self.host] if self.host else []
         how += ["--adapt", self.adaptation] if self.adaptation else []
         chosen = (seed.chosen for seed in seeds if seed.chosen and how)
         return [shlex.join(["dgbench", "eval", trial.run, "--target", trial.target, *how]) for trial in chosen]
+
+    def making(self, targets: Sequence[str]) -> str:
+        """For one run that read a site's images or was made from runs."""
+        spec, made = self.spec, self.spec.made
+        if not made or spec.trains:
+            return self.train(",".join(targets), spec.seed, spec.labels.like)
+        runs, operation = [parent.run for parent in made.parents], made.operation
+        site = [spec.labels.site_path or spec.site.name] if spec.site else []
+        words = {
+            "adapt": ["adapt", *runs, *site, "--method", row_name(operation.name, operation.changes)],
+            "calibrate": ["calibrate", *runs, *site],
+            "average": ["average", *runs, *(["--greedy"] if operation.name == "greedy" else [])],
+            "ensemble": ["average", *runs, "--ensemble"],
+        }[made.kind]
+        if trials := operation.options.get("trials"):
+            return f"{self.sweep(targets, [spec.seed], trials, 'source')} --combine {operation.name}"
+        return shlex.join(["dgbench", *words, *(w for path in spec.labels.plugin_paths for w in ("--plugin", path))])
+
+    @property
+    def _own_options(self) -> dict[str, Any]:
+        return replace(self.spec, made=None).variant
+
+    def _given(self) -> list[str]:
+        spec = self.spec
+        words = ["--init", spec.made.parents[0].run] if spec.made else []
+        return words + (["--unlabelled", spec.labels.site_path or spec.site.name] if spec.site else [])
 
     @property
     def _dataset(self) -> str:

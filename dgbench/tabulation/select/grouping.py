@@ -12,7 +12,7 @@ from dgbench.plumbing.files import legible
 from dgbench.protocols.schema import Protocol
 from dgbench.results.records import Evaluation, Model, RunRecord
 from dgbench.results.summaries import Run
-from dgbench.spec import DomainSpec, RunSpec
+from dgbench.spec import DomainSpec, RunSpec, SiteSpec
 
 Fingerprints = dict[str, str]
 Keys = tuple[str, ...]
@@ -114,11 +114,14 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
         spec = run.spec
         if spec.role != "main":
             continue
-        shared, sources = (conditions(spec, keys), spec.unlabelled is not None), spec.source_names
+        shared, sources = (conditions(spec, keys), spec.unlabelled is not None, inheritance(spec)), spec.source_names
         listed = tuple(domain.name for domain in run.dataset.domains)
-        scored, barred = [evaluation.domain.name for evaluation in run.evaluations], _never_targets(run)
-        for target in [spec.unlabelled.name] if spec.unlabelled else dict.fromkeys([*listed, *scored]):
-            if target not in sources and target not in barred:
+        scored = [evaluation.domain.name for evaluation in run.evaluations]
+        barred = {*spec.seen_in(spec.dataset), *_never_targets(run)}
+        # A run that was made for deployment is in a table only where it has been scored.
+        expected = scored if spec.sites or not spec.trains else [*listed, *scored]
+        for target in [spec.unlabelled.name] if spec.unlabelled else dict.fromkeys(expected):
+            if target not in barred:
                 # A target that was added after training comes last.
                 domains = listed if target in listed else (*listed, target)
                 rule = None if len(sources) + 1 == len(domains) else "single" if len(sources) == 1 else sources
@@ -174,6 +177,30 @@ def conditions(spec: RunSpec, keys: Keys = ()) -> Hashable:
     return data, spec.forbids, protocol, spec.protocol_base, None if "weights" in free(keys) else spec.weights
 
 
+class Inheritance(NamedTuple):
+    """What a run has had that its conditions and sources do not say. Only runs that had the same share a table."""
+
+    sites: tuple[SiteSpec, ...] = ()
+    unlabelled: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    mixed: bool = False
+    """It combines runs that were trained under different conditions."""
+
+
+def inheritance(spec: RunSpec) -> Inheritance:
+    if not (spec.made or spec.site):
+        return Inheritance()
+    read = {run.unlabelled for run in spec.lineage} - {spec.unlabelled}
+    others = {
+        source.name + ("" if run.dataset == spec.dataset else f" of {run.labels.dataset}")
+        for run in spec.lineage
+        for source in run.sources
+        if source not in spec.sources
+    }
+    mixed = any(len({conditions(each.spec) for each in run.made.parents}) > 1 for run in spec.lineage if run.made)
+    return Inheritance(spec.sites, tuple(sorted(each.name for each in read if each)), tuple(sorted(others)), mixed)
+
+
 def free(keys: Keys) -> Keys:
     """All that may differ between a table's rows. A backbone brings its own weights."""
     return (*keys, "weights") if "backbone" in keys and "weights" not in keys else keys
@@ -187,7 +214,7 @@ def _without(protocol: Protocol, keys: Keys) -> Hashable:
 
 def method(spec: RunSpec) -> Hashable:
     """What the runs of a row share."""
-    return tuple((part.name, part.version, frozen(part.options)) for part in (spec.method, *spec.wrappers))
+    return tuple((part.name, part.version, frozen(part.options)) for part in spec.parts)
 
 
 def frozen(settings: dict[str, object]) -> str:

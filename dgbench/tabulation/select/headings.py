@@ -11,8 +11,8 @@ from dgbench.plumbing.words import count
 from dgbench.spec import RunSpec
 from dgbench.tabulation import titles
 from dgbench.tabulation.select.commands import show_setting
-from dgbench.tabulation.select.grouping import Entry, Group, Keys, free, frozen
-from dgbench.tabulation.select.rules import Selector, selecting_metric
+from dgbench.tabulation.select.grouping import Entry, Group, Keys, free, frozen, inheritance
+from dgbench.tabulation.select.rules import Selector
 from dgbench.tabulation.table import Heading
 
 
@@ -20,7 +20,7 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
     """In the words of the entry's run. `adapted_by` is what adapted at test time."""
     spec, facts = group.relocated(entry.spec), entry.run.dataset
     labels, listed = spec.labels, {domain.name: domain for domain in facts.domains}
-    adapted = adaptation(spec.unlabelled is not None, adapted_by)
+    adapted = " and ".join(filter(None, [adaptation(spec.unlabelled is not None, adapted_by), _inherited(spec)]))
     sizes = ", ".join(f"{count(size, 'image')} of {name}" for name, size in group.images.items())
     domains = [listed.get(name, Domain(name)) for name in group.domains]
     title, titled = titles.of_dataset(spec.dataset, domains, (each.run for each in group.entries))
@@ -63,13 +63,22 @@ def adaptation(in_training: bool, at_test_time: str | None = None) -> str:
     return f"{' and '.join(uses)}, which reads the target's images without labels" if uses else ""
 
 
+def _inherited(spec: RunSpec) -> str:
+    had = inheritance(spec)
+    read = [
+        f"{count(site.images, 'image')} of {site.name} ({site.labels_read or 'none'} with labels)" for site in had.sites
+    ]
+    read += [f"{name} without labels" for name in had.unlabelled]
+    return f"weights that were fitted to {' and '.join(read)}" if read else ""
+
+
 def conditions(spec: RunSpec, fingerprints: Mapping[str, str], adapted: str, keys: Keys = ()) -> str:
     """All that sets a run's conditions apart from others of the same protocol, its sources and `keys` aside."""
     protocol, labels = spec.protocol, spec.labels
     weights = f"weights {protocol.weights}" if spec.weights else "no pretraining"
     if spec.weights and labels.weights_path:
         weights += f" ({spec.weights[:8]})"
-    overrides, varied = _overrides(spec, keys), free(keys)
+    overrides, varied, had = _overrides(spec, keys), free(keys), inheritance(spec)
     steps = "steps" if "steps" in varied else f"{protocol.steps} steps"
     length = steps if "batch_size" in varied else f"{steps} of {protocol.batch_size} images per source"
     network = {"backbone": protocol.backbone, "weights": weights, "image_size": protocol.pixels}
@@ -82,6 +91,8 @@ def conditions(spec: RunSpec, fingerprints: Mapping[str, str], adapted: str, key
         f"changed from the protocol: {show_all(overrides)}" if overrides else "",
         f"data options: {show_all(spec.data_options)}" if spec.data_options else "",
         f"data set version {spec.data_edition}" if spec.data_edition else "",
+        f"from weights that were also trained on {', '.join(had.sources)}" if had.sources else "",
+        "combines runs that were trained under different conditions" if had.mixed else "",
         adapted,
         f"data {digest(fingerprints)[:6]}",
     ]
@@ -93,7 +104,7 @@ def _overrides(spec: RunSpec, keys: Keys) -> dict[str, str]:
 
 
 def _selection(select: str, spec: RunSpec) -> str:
-    metric = METRICS[selecting_metric(spec)].title
+    metric = METRICS[spec.selecting_metric].title
     if select == "oracle":
         return (
             f"Oracle selection, which looked at the target: the trial with the best {metric} on the target's "

@@ -10,7 +10,7 @@ from dgbench.tabulation.select import across, cells, grouping, headings, marks
 from dgbench.tabulation.select.commands import Commands
 from dgbench.tabulation.select.grouping import Entry, Group
 from dgbench.tabulation.select.rules import Selector
-from dgbench.tabulation.table import Row, Table, by
+from dgbench.tabulation.table import Row, Seed, Table, by
 
 
 def tables(group: Group, selector: Selector) -> Iterator[Table]:
@@ -48,9 +48,18 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
 def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: list[int], selector: Selector) -> Row:
     spec = group.relocated(entries[0].spec)
     commands = Commands(spec, group.sources, selector.select, selector.adaptation, group.host and group.host.argument)
-    found = cells.of_row(selector.trials(entries), group.targets, selector.choose, commands.repeating)
+    specs, derived = {entry.run.id: entry.spec for entry in entries}, bool(spec.made or spec.site)
+
+    def making(seeds: dict[int, Seed]) -> list[str]:
+        """Each run has parents of its own."""
+        trials = (trial for seed in seeds.values() for trial in seed.trials)
+        lines = [replace(commands, spec=group.relocated(specs[each.run])).making([each.target]) for each in trials]
+        return lines + commands.scoring(seeds.values())
+
+    repeating = making if derived else commands.repeating
+    found = cells.of_row(selector.trials(entries), group.targets, selector.choose, repeating)
     notes = tuple(dict.fromkeys(note for entry in entries for note in entry.run.footnotes()))
-    filling = commands.filling(found, seeds)
+    filling = () if derived else commands.filling(found, seeds)
     aliases = {alias: name for entry in entries for alias, name in entry.run.other_names().items()}
     searched = {key for entry in entries for key in entry.spec.searched}
     return Row(

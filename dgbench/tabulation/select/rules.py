@@ -18,11 +18,6 @@ from dgbench.tabulation.table import Seed, Trial
 NO_VALIDATION_SPLIT = "the target has no validation split for the oracle to read"
 
 
-def selecting_metric(spec: RunSpec) -> str:
-    """The protocol's, never the table's: `--metric` changes what is shown of a run, not which run is shown."""
-    return "accuracy" if spec.protocol.select == "last" else spec.protocol.select
-
-
 @dataclass(frozen=True)
 class Selector:
     """One rule and one metric."""
@@ -80,7 +75,7 @@ class Selector:
         model = run.selected if self.select == "source" else run.last
         if model is None:
             return trial
-        validation, selecting = model.validation, selecting_metric(spec)
+        validation, selecting = model.validation, spec.selecting_metric
         evaluation = entry.evaluation(model, self.adaptation)
         scores = evaluation.scores if evaluation else None
         if self.select == "source":
@@ -117,7 +112,7 @@ class Selector:
         ]
         trial.helpers = tuple(helper.run.id for helper in helpers)
         found = filter(None, (helper.evaluation(helper.run.last) for helper in helpers))
-        values = [value for each in found if (value := each.scores.metric(selecting_metric(spec))) is not None]
+        values = [value for each in found if (value := each.scores.metric(spec.selecting_metric)) is not None]
         if any(helper.run.status == "diverged" for helper in helpers):
             trial.status = "diverged"
         elif len(values) == len(spec.sources):

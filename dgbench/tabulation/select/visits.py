@@ -47,8 +47,16 @@ def at(runs: Iterable[Run], location: Path, now: Callable[[], Fingerprints]) -> 
 
 def groups(runs: Iterable[Run], scored: Scored, host: Host, now: Fingerprints, keys: Keys) -> Iterator[Group]:
     """One for each set of conditions and sources, and each version of the host's images."""
-    main = (run for run in runs if run.spec.role == "main")
-    for alike in by(main, lambda r: (grouping.conditions(r.spec, keys), r.spec.unlabelled, r.spec.sources)).values():
+
+    def shared(run: Run) -> Hashable:
+        return (
+            grouping.conditions(run.spec, keys),
+            run.spec.unlabelled,
+            run.spec.sources,
+            grouping.inheritance(run.spec),
+        )
+
+    for alike in by((run for run in runs if run.spec.role == "main"), shared).values():
         used = {(each.domain.name, each.domain.fingerprint) for run in alike for each in scored.get(run.id, ())}
         for known in grouping.merged({(domain,) for domain in used}):
             spec, targets = alike[0].spec, tuple(sorted(known))

@@ -5,19 +5,20 @@ from typing import Any
 
 from dgbench.errors import UserError
 from dgbench.plumbing.files import user_path
+from dgbench.tools.check.adaptations import check_adaptation
 from dgbench.tools.check.checklist import Check, Checklist
 from dgbench.tools.check.datasets import check_dataset
 from dgbench.tools.check.methods import check_method
 from dgbench.tools.check.metrics import check_metric
 from dgbench.workspace import PathLike, Workspace
 
-__all__ = ["Check", "Checklist", "check_dataset", "check_file", "check_method"]
+__all__ = ["Check", "Checklist", "check_adaptation", "check_dataset", "check_file", "check_method"]
 
 
 def check_file(
     file: PathLike, workspace: Workspace | None = None, settings: Mapping[str, Any] | None = None
 ) -> Iterator[Checklist]:
-    """A checklist for each method, wrapper and data set that a file registers. `settings` are as in `--set`."""
+    """A checklist for each plugin that a file registers. `settings` are as in `--set`."""
     path = user_path(file).resolve()
     if not path.is_file() or path.suffix != ".py":
         problem = "is not a Python file" if path.exists() else "does not exist"
@@ -38,5 +39,5 @@ def check_file(
             if plugin.kind == "metrics":
                 yield check_metric(plugin.name, workspace)
                 continue
-            check = check_method if plugin.kind == "methods" else check_dataset
-            yield check(plugin.name, workspace, settings)
+            checks = {"methods": check_method, "datasets": check_dataset, "adaptations": check_adaptation}
+            yield checks[plugin.kind](plugin.name, workspace, settings)

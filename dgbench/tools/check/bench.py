@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.cache import cached_images
+from dgbench.data.index import index_domain
 from dgbench.dataset import Generated
 from dgbench.engine import model
 from dgbench.engine.checkpoint import Checkpoints, Journal
@@ -17,6 +23,7 @@ from dgbench.engine.inputs import Sources, dataset_of
 from dgbench.engine.plan import Request, plan
 from dgbench.engine.stepper import Stepper
 from dgbench.method import Method
+from dgbench.plumbing import progress
 from dgbench.plumbing.files import to_json
 from dgbench.plumbing.tensors import restore, snapshot
 from dgbench.results.records import Validation
@@ -33,18 +40,25 @@ class Diverged(Unsound):
     pass
 
 
+@contextmanager
+def private_workspace(workspace: Workspace) -> Iterator[Workspace]:
+    """With the user's plugins and the check's data, in a folder that is removed afterwards."""
+    with TemporaryDirectory(prefix="dgbench-check-") as folder, progress.quiet():
+        yield Workspace(Path(folder, "data"), Path(folder, "results"), [*workspace.plugins, DATASET_FILE])
+
+
 class Bench:
     """It computes on the CPU in float32, where a run repeats exactly, and stores no run."""
 
     def __init__(self, name: str, settings: Mapping[str, Any], workspace: Workspace) -> None:
         request = Request(name, "check-patterns", target=_TARGET, protocol=str(_PROTOCOL_FILE), settings=settings)
         self.spec = plan(request, workspace).spec
-        self._workspace, self._device = workspace, Runtime("cpu", precision="fp32").open()
+        self._workspace, self.device = workspace, Runtime("cpu", precision="fp32").open()
         self._sources = Sources(self.spec, workspace)
 
     def start(self) -> Stepper:
         """A stepper at step 0, with a method that is built anew."""
-        device, steps = self._device.torch_device, self.spec.conditions.steps
+        device, steps = self.device.torch_device, self.spec.conditions.steps
         method = model.build(
             self.spec, self._sources.facts.train_images, self._workspace.registry, self._workspace.data
         )
@@ -55,7 +69,7 @@ class Bench:
                 "Derive it from task.steps, so that --steps scales the run."
             )
         model.notes(method, self.spec)
-        return Stepper(method, self.spec, self._sources.load(method, device), self._device)
+        return Stepper(method, self.spec, self._sources.load(method, device), self.device)
 
     def advance(self, stepper: Stepper) -> Validation | None:
         """One step, and a validation half-way and at the end."""
@@ -74,7 +88,7 @@ class Bench:
     def resume(self, stepper: Stepper) -> Stepper:
         """The stepper that a new process would make from a checkpoint of this one."""
         checkpoints = Checkpoints(self._workspace.results)
-        checkpoints.save(stepper.state(), Journal(self._device.environment()))
+        checkpoints.save(stepper.state(), Journal(self.device.environment()))
         saved, resumed = checkpoints.newest(), self.start()
         assert saved
         resumed.restore(saved[0], stepper.step)
@@ -85,7 +99,13 @@ class Bench:
         state = safetensors.torch.load(safetensors.torch.save(snapshot(method.state_dict())))
         loaded = model.build(self.spec, self._sources.facts.train_images, self._workspace.registry, data=None)
         restore(loaded, state)
-        return model.place(loaded.eval(), self._device.torch_device)
+        return model.place(loaded.eval(), self.device.torch_device)
+
+    def unseen_samples(self) -> tuple[Samples, np.ndarray]:
+        """The target as scoring reads it, and its labels."""
+        index = index_domain(dataset_of(self.spec, self._workspace), _TARGET, self._workspace.cache)
+        images = cached_images(index, self.spec.conditions, self._workspace.cache)
+        return Samples(images, self.device.torch_device), index.label_numbers(self.spec.classes)
 
     def unseen_images(self, count: int) -> Tensor:
         """Images of the target, in [0, 1]."""

@@ -1,7 +1,7 @@
 """What a check found, and how it is printed."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -54,6 +54,17 @@ def attempt(check: str, test: Callable[[], str], plugin: Path) -> Check:
         return Check.failure(check, str(error))
     except (Exception, SystemExit) as error:
         return Check.failure(check, describe_error(error, plugin))
+
+
+def in_turn(name: str, steps: Iterable[tuple[str, Callable[[], str], str | None]], plugin: Path) -> Checklist:
+    """Each step is a check's name, its test, and the earlier check that must have passed, if any."""
+    results: dict[str, Check] = {}
+    for check, test, needs in steps:
+        if needs and results[needs].status != "ok":
+            results[check] = Check(check, "skipped", f"needs '{needs}' to pass")
+        else:
+            results[check] = attempt(check, test, plugin)
+    return Checklist(name, tuple(results.values()))
 
 
 def _wrapped(text: str) -> list[str]:

@@ -5,19 +5,16 @@ Three short runs show that it repeats and resumes, and one longer run serves all
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dgbench.method import Method
-from dgbench.plumbing import progress
 from dgbench.plumbing.tensors import Tensors, snapshot, tensors_digest
 from dgbench.plumbing.words import count, some
-from dgbench.tools.check.bench import DATASET_FILE, Bench, Diverged
-from dgbench.tools.check.checklist import Check, Checklist, Unsound, attempt
+from dgbench.tools.check.bench import Bench, Diverged, private_workspace
+from dgbench.tools.check.checklist import Checklist, Unsound, in_turn
 from dgbench.tools.check.introspect import lost_state, unregistered_parameters, watching_optimizers
 from dgbench.workspace import Workspace
 from dgbench.wrapper import Wrapper, declares, innermost
@@ -37,11 +34,9 @@ def check_method(name: str, workspace: Workspace | None = None, settings: Mappin
     name = f"bn+{plugin.name}" if issubclass(plugin.cls, Wrapper) else plugin.name
     # A `data.` key is meant for a data set in the same file.
     settings = {key: value for key, value in (settings or {}).items() if not key.startswith("data.")}
-    with TemporaryDirectory(prefix="dgbench-check-") as folder, progress.quiet():
-        private = Workspace(Path(folder, "data"), Path(folder, "results"), [*workspace.plugins, DATASET_FILE])
+    with private_workspace(workspace) as private:
         checks = _MethodChecks(name, settings, private)
-        results: dict[str, Check] = {}
-        for check, test, needs in (
+        steps = (
             ("runs", checks.runs, None),
             ("learns", checks.learns, "runs"),
             ("trains every parameter", checks.trains_every_parameter, "runs"),
@@ -49,12 +44,8 @@ def check_method(name: str, workspace: Workspace | None = None, settings: Mappin
             ("resumes", checks.resumes, "repeats"),
             ("saves and loads", checks.saves_and_loads, "runs"),
             ("predicts each image by itself", checks.predicts_each_image_by_itself, "runs"),
-        ):
-            if needs and results[needs].status != "ok":
-                results[check] = Check(check, "skipped", f"needs '{needs}' to pass")
-            else:
-                results[check] = attempt(check, test, plugin.file)
-    return Checklist(name, tuple(results.values()))
+        )
+        return in_turn(name, steps, plugin.file)
 
 
 class _Run:

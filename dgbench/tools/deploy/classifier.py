@@ -7,13 +7,12 @@ from torch import Tensor, nn
 from dgbench.data.feed import augment
 from dgbench.data.files.images import FULL_RANGE, Unreadable, ValueRange, decode, tolerating
 from dgbench.engine import model
-from dgbench.engine.evaluate import find_finished
 from dgbench.engine.provenance import with_plugins_of
 from dgbench.errors import UserError
 from dgbench.method import Method
 from dgbench.plumbing.files import user_path
 from dgbench.results.records import RunRecord
-from dgbench.results.store import RunFolder
+from dgbench.results.store import RunFolder, find_finished
 from dgbench.spec import RunSpec
 from dgbench.workspace import PathLike, Workspace
 from dgbench.wrapper import innermost
@@ -91,6 +90,4 @@ def load(run: PathLike, *, workspace: Workspace | None = None) -> Classifier:
 
 
 def value_range(spec: RunSpec) -> ValueRange:
-    """What is black and white in a deep image. Only a run on the user's own data can have a range of its own."""
-    low, high = (spec.dataset is None and spec.data_options.get("range")) or FULL_RANGE
-    return low, high
+    return spec.value_range or FULL_RANGE

@@ -112,6 +112,8 @@ def _convert(classifier: Classifier) -> bytes:
         weights_sha256=record.selected.weights_sha256,
         classes=json.dumps(classifier.classes),
         preprocessing=json.dumps(preprocessing),
+        temperature=str(record.temperature or 1.0),
+        adapted_to=json.dumps([site.name for site in record.spec.sites]),
     )
     return program.model_proto.SerializeToString()
 

@@ -20,12 +20,12 @@ from dgbench.data.index import pixel_flaws
 from dgbench.data.own.walk import images_below
 from dgbench.engine import model
 from dgbench.engine.device import Runtime, explaining_out_of_memory
-from dgbench.engine.evaluate import find_finished
 from dgbench.engine.predict import predict_rows
 from dgbench.metrics import log_probabilities
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import legible, user_path
 from dgbench.plumbing.words import count, some
+from dgbench.results.store import find_finished
 from dgbench.spec import RunSpec
 from dgbench.tools.deploy.abstention import check_request, choose_threshold
 from dgbench.tools.deploy.classifier import Classifier, load, value_range

@@ -57,6 +57,7 @@ class Stage:
             dataset_path=labels.dataset_path and self.data_place(dataset),
             protocol_path=labels.protocol_path and self._protocol_of(spec),
             weights_path=labels.weights_path and self._weights_place(Path(labels.weights_path)),
+            site_path=labels.site_path and self.data_place(labels.site_path),
             plugin_paths=tuple(
                 sources.entry_of(code[path]).as_posix() if path in code else self.places.of(path, "plugins")
                 for path in labels.plugin_paths

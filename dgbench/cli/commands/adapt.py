@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dgbench.cli import flags, groups
+
+
+def command(
+    *,
+    run: flags.Run,
+    images: Annotated[
+        Path, Argument(metavar="IMAGES", help="The new site's folder or sheet. Its images need no labels.")
+    ],
+    method: Annotated[
+        str, Option(metavar="adabn|tent|t3a|finetune", help="The adaptation. See `dgbench list adaptations`.")
+    ],
+    set_: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of its options, such as keep=20.")
+    ] = None,
+    gpu: flags.Gpu = None,
+    device: flags.Device = "auto",
+    force: flags.Remake = False,
+    as_json: flags.Json = False,
+    stored_source: flags.StoredSource = False,
+    folders: groups.Folders,
+) -> None:
+    """Adapt a finished run to a new site's images, and store it as a new run.
+
+    Where images have labels, it gives the scores before and after. Only finetune trains on labels.
+    """
+    from dgbench import Runtime, adapt
+    from dgbench.cli.outcomes import print_outcomes
+
+    workspace, runtime = folders.workspace(stored_source), Runtime(device, gpu)
+    settings = flags.pairs(set_, "--set", "keep=20")
+    outcome = adapt(run, images, method, settings=settings, workspace=workspace, runtime=runtime, force=force)
+    print_outcomes([outcome], as_json)
