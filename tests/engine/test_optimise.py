@@ -14,6 +14,8 @@ def test_schedules_by_hand():
     assert schedule_factor(Schedule("inverse", gamma=1), 5000, 10_000) == pytest.approx((1 + 1e-4 * 5000) ** -0.75)
     bsf = protocols.load("bsf", "pacs").protocol
     assert [schedule_factor(bsf.schedule, step, bsf.steps) for step in (0, 2499, 2500)] == [1, 1, 0.1]
+    fmow = protocols.load("wilds", "fmow-official").protocol  # WILDS multiplies the rate by 0.96 after each epoch
+    assert schedule_factor(fmow.schedule, 30 * fmow.validate_every, fmow.steps) == pytest.approx(0.96**30, rel=1e-4)
     quick = protocols.load("quick").protocol.schedule
     factors = [schedule_factor(quick, step, 200) for step in (0, 4, 9, 10, 105, 199)]
     assert factors == pytest.approx([0.1, 0.5, 1, 1, 0.5, (1 + math.cos(math.pi * 189 / 190)) / 2])

@@ -161,6 +161,11 @@ def test_domainbeds_rotated_mnist_is_our_70k_one(sweep, load, sheet):
     sweep("a", line(0, {"in": [0.5] * 6, "out": [0.8] * 6}, dataset="RotatedMNIST"))
     assert load().json["datasets"] == ["rotated-mnist-70k"]
     assert [row["target"] for row in sheet("rotated-mnist-70k") if row["mean"]] == ["30"]
+    sweep("b", line(0, {"in": [0.5] * 5, "out": [0.8] * 5}, dataset="WILDSCamelyon"))
+    load()
+    assert {(row["dataset"], row["target"]) for row in sheet("camelyon17") if row["mean"]} == {
+        ("wilds-camelyon", "hospital_2")
+    }
 
 
 def test_unfinished_runs_are_counted_and_come_in_once_done(sweep, load, cell, tmp_path):
