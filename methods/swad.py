@@ -170,6 +170,6 @@ class SWAD(Averaging):
     def notes(self) -> Iterator[str]:
         yield from self.inner.notes()
         yield (
-            "Uses its weights averaged over the valley of the source validation loss, in place of a checkpoint, or "
+            "Uses its weights averaged over the valley of the validation loss, in place of a checkpoint, or "
             "over the last interval if that loss is still falling."
         )
