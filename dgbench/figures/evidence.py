@@ -80,7 +80,7 @@ class Evidence:
 
 
 def against_default(table: Table, or_first: bool = True) -> Table:
-    """Against plain training, or else the first row. No score has a say in the choice."""
-    base = min(table.rows, key=lambda r: (r.method not in order.PLAIN_TRAINING, bool(r.own_options), r.overridden))
+    """Against plain training, or else the first row."""
+    base = order.default_baseline(table.rows)
     wanted = len(table.rows) > 1 and (or_first or base.method in order.PLAIN_TRAINING)
     return significance.against(table, naming.name_of(base, table)) if wanted else table

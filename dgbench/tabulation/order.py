@@ -32,5 +32,10 @@ def lines(parts: Sequence[Table]) -> list[Line]:
     return [line for own in sorted(methods.values(), key=place) for line in own]
 
 
+def default_baseline(rows: Sequence[Row]) -> Row:
+    """Plain training, or else the first row. No score has a say in the choice."""
+    return min(rows, key=lambda row: (row.method not in PLAIN_TRAINING, bool(row.own_options), row.overridden))
+
+
 def rows(table: Table) -> list[Row]:
     return [row for _, row in lines([table])]

@@ -168,6 +168,8 @@ class Row:
     """Under `--across`, its conditions are not the protocol's own."""
     label: Label = Label()
     plugin_metric: Metric | None = None
+    final_command: Callable[[], str] = field(default=str, compare=False)
+    """Gives the command that trains it on all domains, if there is one."""
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -252,6 +254,8 @@ class Heading:
     """The columns of a table of averages."""
     across: tuple[str, ...] = ()
     """The protocol's keys whose values are rows."""
+    outdated: bool = False
+    """The user's data has other images now."""
     trained_on: str = ""
     """The data set that the sources are from, if it is another."""
     validation: str = ""

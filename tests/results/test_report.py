@@ -162,6 +162,13 @@ def test_mixture_weights_assignments_and_commands_are_the_runs(images, ids, repo
     assert (again["run"], again["resumed_from"]) == (ids["dson", 1], 6)
 
 
+def test_the_answers_command_trains_on_every_site_where_the_data_is_now(images, report, cli):
+    (command,) = report(images).select("#answer .commands code")
+    planned = cli(*shlex.split(command.text)[1:], "--dry-run", "--json").json
+    assert (planned["method"], planned["sources"], planned["targets"]) == ("bn", sorted(DOMAINS), [])
+    assert str(images) in shlex.split(command.text)
+
+
 def test_the_table_has_students_intervals_and_the_chosen_metric(runs, report):
     seeds = np.array([[60, 70, 80], [64, 71, 85], [62, 75, 81]])
     runs.row("bn", *seeds.tolist())
@@ -180,7 +187,7 @@ def test_the_table_has_students_intervals_and_the_chosen_metric(runs, report):
 
 def test_the_small_records_are_enough(images, report, workspace):
     whole = report(images)
-    assert not whole.select(".omissions") and whole.select(".curves svg")
+    assert not whole.select(".omissions") and whole.select(".curves svg") and whole.select(".trust svg")
     for path in [*workspace.results.rglob("*.safetensors"), *workspace.results.rglob("history-*")][1:]:
         path.unlink()
     page = report(images)
@@ -195,7 +202,7 @@ def test_one_damaged_file_costs_only_its_seed(images, ids, report, workspace):
     for path in (workspace.results / "runs" / ids["bn", 0]).glob("evaluations/*.safetensors"):
         path.write_bytes(path.read_bytes()[:-1] + b"x")
     page = report(images)
-    assert "Confusion matrices and mistakes of 1 run are left out" in page.text
+    assert "Confidence, confusion matrices and mistakes of 1 run are left out" in page.text
     assert sum(map(int, texts(details(page, "bn"), ".confusion tbody td"))) == 32
 
 
@@ -308,7 +315,7 @@ def test_the_curves_are_the_stored_histories(images, ids, report, workspace, mon
     drawn, draw = [], curves.inline
     monkeypatch.setattr(curves, "inline", lambda lines, metric: drawn.extend(lines) or draw(lines, metric))
     page = report(images, "--metric", "macro-f1")
-    legend = {item.text: item.i["style"].removeprefix("background:") for item in page.select(".legend li")}
+    legend = {item.text: item.i["style"].removeprefix("background:") for item in page.select("[id$=curves] .legend li")}
     for ((method, _), run), (colour, curve) in zip(ids.items(), drawn, strict=True):
         history = json.loads(next((workspace.results / "runs" / run).glob("history-*")).read_text())
         scores = {v["step"]: np.mean([s["macro_f1"] for s in v["sources"].values()]) for v in history["validations"]}

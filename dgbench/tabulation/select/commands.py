@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dgbench.dataset import Domain, may_be
 from dgbench.options import show
+from dgbench.plumbing.names import fold
 from dgbench.spec import RunSpec
 from dgbench.tabulation.naming import row_name
 from dgbench.tabulation.select.cells import budget
 from dgbench.tabulation.select.rules import NO_VALIDATION_SPLIT
-from dgbench.tabulation.table import Cell, Seed, Trial
+from dgbench.tabulation.table import Cell, Seed, Trial, by
 
 _FLAGS = ("backbone", "weights", "steps", "image_size", "batch_size")
 
@@ -48,6 +50,23 @@ class Commands:
             return (self.sweep(targets, seeds, size, self.select if size > 1 else "source"),)
         likewise = ", ".join(f"{target} with seed {n}" if len(seeds) > 1 else target for target, n in gaps[1:])
         return (self.train(*gaps[0], like) + (f"  # and likewise {likewise}" if likewise else ""),)
+
+    def final(self, cells: Mapping[str, Cell], domains: Sequence[Domain]) -> str:
+        """Trains a row on all domains. After a search, it takes the trial that selection rates best over all cells."""
+        if self.host or self.spec.made:  # the runs that it was made from each held a domain out
+            return ""
+        trials = by((t for cell in cells.values() for s in cell.seeds.values() for t in s.trials), lambda t: t.number)
+
+        def rating(own: list[Trial]) -> tuple[int, float]:
+            """One that diverged or is missing somewhere loses."""
+            merits = [trial.merit for trial in own if trial.criterion is not None and trial.status == "finished"]
+            return len(merits), sum(merits)
+
+        best = max(trials.values(), key=rating)
+        names = may_be("source", domains)
+        # A domain whose name starts with "all" would be taken for it.
+        spelt_out = len(names) < len(domains) or any(fold(name).startswith("all") for name in names)
+        return replace(self, sources=names if spelt_out else ["all"]).train("", 0, _like(best))
 
     def train(self, target: str, seed: int, like: str | None = None) -> str:
         words = ["dgbench", "train", self.spec.method_name, "--dataset", self._dataset, *self._conditions()]

@@ -80,6 +80,7 @@ class Group:
     fingerprints: Fingerprints
     matrix: Hashable = None
     notes: tuple[str, ...] = ()
+    """That the user's data has other images now."""
     location: Path | None = None
     """Where the user's own data is now."""
     images: Mapping[str, int] = field(default_factory=dict)

@@ -43,6 +43,7 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
         changes=overrides | {key: show(value) for key, value in spec.data_options.items()},
         across=group.keys,
         validation=", ".join(each.title or each.name for each in titled if each.name in spec.validation_names),
+        outdated=bool(group.notes),
     )
     if not (host := group.host):
         return heading

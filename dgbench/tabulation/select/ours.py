@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dgbench.results.records import ITSELF
@@ -69,6 +70,7 @@ def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: 
         cells=found,
         notes=notes,
         filling=filling,
+        final_command=partial(commands.final, found, entries[0].run.dataset.domains),
         metric=selector.metric.name,
         plugin_metric=selector.plugin_metric,
         aliases=aliases,

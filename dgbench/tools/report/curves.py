@@ -1,13 +1,15 @@
-"""A table's learning curves: which lines stand in which chart."""
+"""Which of a table's rows stand in which chart."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from markupsafe import Markup
 
-from dgbench.figures import curves, style
-from dgbench.figures.curves import Curve
+from dgbench.figures import style
 from dgbench.tabulation.table import Table
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,18 @@ class Panels:
 
 
 def panels(
-    table: Table, rows: Mapping[str, Mapping[str, list[Curve]]], baseline: str | None, label: str
+    table: Table,
+    rows: Mapping[str, Mapping[str, Sequence[T]]],
+    baseline: str | None,
+    draw: Callable[[list[tuple[str, T]]], str],
 ) -> Iterator[Panels]:
-    """As many rows at a time as there are colours, each time with the baseline."""
+    """As many rows at a time as there are colours, each time with the baseline. `draw` takes lines with colours."""
     rivals, size = [name for name in rows if name != baseline], len(style.COLOURS)
     for first in range(0, len(rivals) or 1, size):
         legend = {baseline: style.BASELINE_COLOUR} if baseline else {}
         legend |= zip(rivals[first : first + size], style.COLOURS, strict=False)
         drawn = {
-            target: Markup(curves.inline(lines, label))
+            target: Markup(draw(lines))
             for target in table.targets
             if (lines := [(colour, curve) for name, colour in legend.items() for curve in rows[name][target]])
         }

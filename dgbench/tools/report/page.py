@@ -17,6 +17,7 @@ from dgbench.results.domainbed.records import stored_runs
 from dgbench.results.store import Store
 from dgbench.tabulation.find import tables
 from dgbench.tabulation.render.markup import letter
+from dgbench.tools.report.answer import ACROSS, answer
 from dgbench.tools.report.sections import section
 from dgbench.tools.report.thumbnails import Thumbnails
 from dgbench.workspace import PathLike, Workspace
@@ -60,6 +61,9 @@ def write_report(
         )
     if baseline is None:
         found = [against_default(table) for table in found]
+    # The oracle has no say in the answer, whatever the tables below it show.
+    fair = "source" if select == "oracle" else select
+    joined = tables(dataset, protocol, select=fair, metric=metric, workspace=workspace, across=ACROSS)
     runs = {run.record.id: run for run in Store(workspace.results).runs()}
     theirs = stored_runs(workspace.results) if any(table.heading.imported for table in found) else {}
     pictures = Thumbnails(os.fspath(dataset), workspace) if thumbnails else None
@@ -78,6 +82,7 @@ def write_report(
     environment.filters["letter"] = letter
     page = environment.get_template("page.html").render(
         dataset=found[0].heading.title or found[0].heading.dataset,
+        answer=answer(joined, baseline),
         sections=sections,
         metric=found[0].measure,
         select=select,

@@ -7,7 +7,8 @@ from markupsafe import Markup
 from scipy.special import stdtrit
 
 from dgbench.errors import UserError
-from dgbench.figures import gains
+from dgbench.figures import confidence, curves, gains
+from dgbench.figures.confidence import Confidence
 from dgbench.figures.curves import Curve, of_imported, of_ours, validated_by
 from dgbench.figures.evidence import Evidence, Shown
 from dgbench.options import show_all
@@ -20,14 +21,13 @@ from dgbench.tabulation.render.markup import Grid
 from dgbench.tabulation.render.tables import column_title, grids
 from dgbench.tabulation.significance import LEVEL
 from dgbench.tabulation.table import Cell, Table
-from dgbench.tools.report import curves, heat
+from dgbench.tools.report import heat
+from dgbench.tools.report.curves import Panels, panels
 from dgbench.tools.report.predictions import Mistake, confident_mistakes, confusion
 from dgbench.tools.report.thumbnails import Thumbnails
 
 MISTAKES = 8
-_IMPORTED = (
-    "Losses, recall, confusion matrices and mistakes are left out: an import from DomainBed has only accuracies."
-)
+_IMPORTED = "Losses and all that needs logits or classes are left out: an import from DomainBed has only accuracies."
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Details:
     counted: list[int] = field(default_factory=list)
     """The seeds whose logits are there."""
     confusion: heat.Heat | heat.LargeMatrix | None = None
+    confidence: Confidence | None = None
     mistakes: list[Mistake] = field(default_factory=list)
     thumbnails: dict[str, str] = field(default_factory=dict)
 
@@ -69,7 +70,8 @@ class Section:
     baseline: str | None
     tests: Grid | None
     differences: Markup | None
-    curves: list[curves.Panels]
+    curves: list[Panels]
+    confidence: list[Panels]
     recall: list[heat.Heat]
     by_source: list[heat.Heat]
     omissions: list[str]
@@ -117,6 +119,7 @@ def section(
         return list(of_ours(details.seeds, evidence, validated.name))
 
     learning = {line.name: {details.target: curves_of(details) for details in line.cells} for line in lines}
+    trust = {line.name: {d.target: [d.confidence] if d.confidence else [] for d in line.cells} for line in lines}
     return Section(
         number=number,
         table=table,
@@ -125,7 +128,8 @@ def section(
         baseline=baseline,
         tests=tests[0] if tests else None,
         differences=Markup(gains.inline(names, rivals, table.measure)) if rivals else None,
-        curves=list(curves.panels(table, learning, baseline, validated.label)),
+        curves=list(panels(table, learning, baseline, lambda drawn: curves.inline(drawn, validated.label))),
+        confidence=list(panels(table, trust, baseline, confidence.inline)),
         recall=[found for found in recall if found],
         by_source=[found for name, row in shown.items() for found in heat.by_source(name, row, domains, evidence)],
         omissions=[_IMPORTED] if imported else evidence.omissions(),
@@ -146,7 +150,7 @@ def _predictions(shown: Shown, evidence: Evidence) -> Predictions | None:
         return None
     if not (found := Predictions.of(shown.stored.folder, shown.evaluation)):
         why = "the file of logits is missing or damaged."
-        evidence.leave_out("Confusion matrices and mistakes", why, shown.record.id)
+        evidence.leave_out("Confidence, confusion matrices and mistakes", why, shown.record.id)
     return found
 
 
@@ -156,6 +160,7 @@ def _add_mistakes(details: Details, evidence: Evidence, thumbnails: Thumbnails |
         return
     details.counted, loaded = list(seeds), list(seeds.values())
     details.confusion = heat.confusion(confusion(loaded), loaded[0].classes)
+    details.confidence = Confidence.of(loaded)
     details.mistakes = confident_mistakes(seeds, MISTAKES)
     if not (thumbnails and details.mistakes):
         return
