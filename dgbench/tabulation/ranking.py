@@ -35,7 +35,9 @@ def fullest(tables: Iterable[Table]) -> Table | None:
 
     fair = [t for t in tables if size(t) and t.select != "oracle" and not (t.heading.adaptation or t.heading.matrix)]
     return min(
-        fair, key=lambda t: (t.heading.outdated, t.heading.imported, not t.heading.has_all_sources, -size(t)), default=None
+        fair,
+        key=lambda t: (t.heading.outdated, t.heading.imported, not t.heading.has_all_sources, -size(t)),
+        default=None,
     )
 
 
