@@ -126,7 +126,7 @@ def group(runs: Iterable[Run], keys: Keys = ()) -> list[Group]:
                 # A target that was added after training comes last.
                 domains = listed if target in listed else (*listed, target)
                 rule = None if len(sources) + 1 == len(domains) else "single" if len(sources) == 1 else sources
-                alike[shared, domains, sources if barred else rule].append((run, target))
+                alike[shared, domains, sources if _never_targets(run) else rule].append((run, target))
 
     groups = []
     for key, pairs in alike.items():
