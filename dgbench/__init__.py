@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from dgbench.engine.device import Runtime as Runtime
     from dgbench.engine.embed import Embedding as Embedding
     from dgbench.engine.embed import embed as embed
-    from dgbench.engine.evaluate import evaluate as evaluate
     from dgbench.engine.plan import Request as Request
     from dgbench.engine.run import run as run
     from dgbench.errors import DgbenchError as DgbenchError
@@ -55,6 +54,8 @@ if TYPE_CHECKING:
     from dgbench.tools.deploy.onnx_file import export as export
     from dgbench.tools.deploy.predictions import Prediction as Prediction
     from dgbench.tools.deploy.predictions import predict as predict
+    from dgbench.tools.deploy.scoring import ModelOutcome as ModelOutcome
+    from dgbench.tools.deploy.scoring import evaluate as evaluate
     from dgbench.tools.description import describe_run as describe_run
     from dgbench.tools.inspection import inspect as inspect
     from dgbench.tools.pack.archive import pack as pack
@@ -75,7 +76,6 @@ _EXPORTS = {
     "engine.derived.calibrating": ("calibrate",),
     "engine.device": ("Runtime",),
     "engine.embed": ("Embedding", "embed"),
-    "engine.evaluate": ("evaluate",),
     "engine.plan": ("Request",),
     "engine.run": ("run",),
     "errors": ("DgbenchError", "Unsupported", "UserError"),
@@ -95,6 +95,7 @@ _EXPORTS = {
     "tools.deploy.classifier": ("Classifier", "load"),
     "tools.deploy.onnx_file": ("export",),
     "tools.deploy.predictions": ("Prediction", "predict"),
+    "tools.deploy.scoring": ("ModelOutcome", "evaluate"),
     "tools.description": ("describe_run",),
     "tools.pack.archive": ("pack",),
     "tools.plot": ("Plot", "plot"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dgbench.metrics import METRICS
-from dgbench.results.records import Evaluation, RunRecord, Scores
+from dgbench.results.records import Evaluation, Interval, RunRecord, Scores
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,7 @@ class Outcome:
             "branch": evaluation and evaluation.branch,
             "adaptation": evaluation and evaluation.adapted_by(),
             "reads_target": self.reads_target,
-            **{f"target_{metric.key}": scores and scores.metric(name) for name, metric in METRICS.items()},
-            "target_images": scores and scores.images,
-            "target_ci_low": interval and interval.low,
-            "target_ci_high": interval and interval.high,
-            "target_groups": interval.units if interval and interval.grouped else None,
+            **score_fields(scores, interval),
         }
         if evaluation:
             fields["dataset"] = evaluation.dataset if evaluation.foreign else fields["dataset"]
@@ -85,3 +81,14 @@ class Outcome:
         if self.resumed_from is None:
             return fields
         return fields | {"train_images_per_second": record.images_per_second, "resumed_from": self.resumed_from}
+
+
+def score_fields(scores: Scores | None, interval: Interval | None) -> dict[str, Any]:
+    """The fields of `--json` that hold a domain's scores."""
+    return {
+        **{f"target_{metric.key}": scores and scores.metric(name) for name, metric in METRICS.items()},
+        "target_images": scores and scores.images,
+        "target_ci_low": interval and interval.low,
+        "target_ci_high": interval and interval.high,
+        "target_groups": interval.units if interval and interval.grouped else None,
+    }

@@ -80,7 +80,7 @@ DOCUMENTED = (
     "dgbench.wrapper.innermost",
 )
 RETURNED = {"Cell", "Classifier", "Failure", "Outcome", "Prediction", "Row", "Summary", "Survey", "Table"}
-RETURNED |= {"Change", "Comparison", "Leftovers", "Line", "Reproduced", "Value"}
+RETURNED |= {"Change", "Comparison", "Leftovers", "Line", "ModelOutcome", "Reproduced", "Value"}
 """Classes that only dgbench constructs, so that their fields may be added in any place."""
 INTERNAL = re.compile(
     r"\.(Runtime\.(open|torch_device)|Workspace\.(cache|registry|said)|(Local|Ray|Slurm)\.(check|run)|Cell\.of"

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torchvision
 
-from dgbench import Request, Runtime, Workspace, Wrapper, embed, evaluate, predict, run
+from dgbench import Request, Runtime, Workspace, Wrapper, embed, evaluate, load, predict, run
 from dgbench.data.catalogue import open_dataset
 from dgbench.engine import loop
 from dgbench.engine.stepper import Stepper
@@ -167,6 +167,15 @@ def test_float32_is_not_tf32_and_the_callers_settings_stay(card, small, request)
     (outcome,) = run(small("dson"), runtime=Runtime(precision="fp32"))
     assert outcome.record.environment.precision == "fp32"
     assert (cudnn.allow_tf32, cudnn.benchmark, matmul.fp32_precision) == (True, False, "tf32")
+
+
+def test_a_model_in_memory_is_scored_on_the_card_and_stays_where_it_was(card, small):
+    model = load(run(small("dson"), runtime=Runtime("cpu"))[0].run)
+    (on_cpu,) = evaluate(model)
+    assert not card.operators
+    (on_card,) = evaluate(model, runtime=Runtime())
+    assert card.operators and {parameter.device.type for parameter in model.parameters()} == {"cpu"}
+    assert on_card.logits == pytest.approx(on_cpu.logits, abs=1e-4)
 
 
 def test_a_networks_fixed_features(card, small, tmp_path):
