@@ -186,6 +186,8 @@ class Cuda(Card):
             manual_seed=Mock(),
             get_rng_state=Mock(),
             set_rng_state=Mock(),
+            _exchange_device=Mock(),
+            _maybe_exchange_device=Mock(),
             default_generators=(Mock(),),
         )
 

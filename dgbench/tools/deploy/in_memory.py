@@ -53,6 +53,7 @@ class Probe:
         """The rows' logits, and whether the answer for one image depended on the others."""
         device = self.device.torch_device
         with (
+            torch.cuda.device(device.index if device.type == "cuda" else -1),  # scoring seeds the current card
             torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
             _in_eval(self.model),
             explaining_out_of_memory(),
