@@ -196,3 +196,14 @@ def test_a_model_that_reads_the_batch_or_gives_probabilities_is_noticed(told, ca
 def test_what_cannot_be_scored_is_explained(told, function, changes, words):
     with pytest.raises(dgbench.DgbenchError, match=words):
         evaluate(Lambda(function), **told | changes)
+
+
+def test_a_fine_tuned_run_is_not_scored_on_its_own_images_and_its_threshold_gets_a_warning(train, sites, caplog):
+    parent = train().run
+    tuned = dgbench.adapt(parent, sites / "west", "finetune[shots=3,steps=1]").run
+    (found,) = evaluate(dgbench.load(tuned))
+    assert found.reads_target and found.scores.images == 24 - 2 * 3
+    with pytest.raises(UserError, match=f"Run {tuned} trained on images of west"):
+        evaluate(Mean(map(dgbench.load, (parent, tuned))))
+    dgbench.predict(tuned, sites / "west/dög/0.png", coverage=0.9)
+    assert "adapted to a new site" in caplog.text

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 import dgbench
 from dgbench import Request, UserError, Workspace
@@ -133,3 +134,16 @@ def test_check_refuses_roles_that_make_no_benchmark(workspace, monkeypatch, role
     domains = [dgbench.Domain(name, role=role) for name, role in zip(("north", "west"), roles, strict=True)]
     monkeypatch.setattr(workspace.registry.get("datasets", "farms").cls, "domains", domains)
     assert "Give every domain the role" in check_dataset("farms", workspace).failures["reads"]
+
+
+def test_a_threshold_and_a_model_in_memory_follow_the_roles(cli, workspace):
+    (outcome,) = dgbench.run(Request("bn", "clinics", settings=SMALL), workspace)
+    result = cli("predict", outcome.run, workspace.data / "clinics" / "east", "--coverage", 0.8)
+    assert "On east that keeps 8 of 10 images" in result.err and "labelled 8 of 10" in result.err
+
+    model, plain = dgbench.load(outcome.run), torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten())
+    assert dgbench.evaluate(model)[0].scores.subgroups == outcome.evaluation.scores.subgroups
+    for each, told in ((model, {}), (plain, {"dataset": "clinics", "classes": ["cat", "dog", "x"], "image_size": 16})):
+        assert dgbench.evaluate(each, "east", split="val", **told)[0].scores.images == 10
+        with pytest.raises(UserError, match="no test score"):
+            dgbench.evaluate(each, "east", **told)

@@ -54,42 +54,51 @@ def threshold_for(confidences: np.ndarray, coverage: float) -> float:
 def choose_threshold(
     folder: RunFolder, record: RunRecord, coverage: float, dataset: str | None, workspace: Workspace, runtime: Runtime
 ) -> float:
-    """On the validation images of all sources together. It says what the threshold does to them."""
+    """On all the run's validation images together. It says what the threshold does to them."""
     evaluations = _validations(folder, record, dataset, workspace, runtime)
     stored = [Predictions.load(folder.read_file(evaluation.predictions)) for evaluation in evaluations]
     confidences, right = map(np.concatenate, zip(*(answers(each.logits, each.labels) for each in stored), strict=True))
     threshold = threshold_for(np.nan_to_num(confidences), coverage)
     kept, images = confidences >= threshold, count(len(right), "image")
+    spec = record.spec
+    judged = ", ".join(spec.validation_names) or "source validation"
     log.info(
-        "Abstaining below a confidence of %s. On source validation that keeps %s of %s (%s), of which %s are right, "
+        "Abstaining below a confidence of %s. On %s that keeps %s of %s (%s), of which %s are right, "
         "against %s of all. Coverage and accuracy at a new site will differ.",
-        *(threshold, f"{kept.sum():,}", images),
+        *(threshold, judged, f"{kept.sum():,}", images),
         *(f"{share.mean():.1%}" for share in (kept, right[kept], right)),
     )
     if len(right) < _FEWEST_IMAGES:
-        log.warning("The sources validate on only %s, so this threshold is rough even for them.", images)
+        log.warning("The run validates on only %s, so this threshold is rough.", images)
+    if any(each.unlabelled or (each.site and each.made and each.made.kind != "calibrate") for each in spec.lineage):
+        log.warning("The run was adapted to a new site, which its validation images say little about.")
+    for note in spec.validation_notes:
+        log.warning("Run %s: %s", record.id, note)
     return threshold
 
 
 def _validations(
     folder: RunFolder, record: RunRecord, dataset: str | None, workspace: Workspace, runtime: Runtime
 ) -> list[Evaluation]:
-    """The selected weights' evaluation on each source's validation split. Those that are stored need no data."""
+    """The selected weights' evaluation on each domain that validates. Those that are stored need no data."""
     assert record.selected
+    domains = record.spec.validation or record.spec.sources
     found = {
         each.domain: each
         for each in folder.evaluations()
         if (each.weights_sha256, each.split) == (record.selected.weights_sha256, "val")
         if not (each.branch or each.adaptation)
     }
-    if missing := [source.name for source in record.spec.sources if source not in found]:
+    if missing := [domain.name for domain in domains if domain not in found]:
         try:
             outcomes = evaluate(
                 folder.path, missing, split="val", dataset=dataset, workspace=workspace, runtime=runtime
             )
         except UserError as error:
-            raise UserError(f"--coverage has to score the sources' validation images once. {error}") from None
+            raise UserError(f"--coverage has to score the run's validation images once. {error}") from None
         found |= {each.evaluation.domain: each.evaluation for each in outcomes if each.evaluation}
-    if strange := [source.name for source in record.spec.sources if source not in found]:
-        raise UserError(f"{dataset} does not hold the {strange[0]} that run {record.id} trained on. Check --dataset.")
-    return [found[source] for source in record.spec.sources]
+    if strange := [domain.name for domain in domains if domain not in found]:
+        raise UserError(
+            f"These are not the images of {strange[0]} that run {record.id} knew. Pass --dataset with them."
+        )
+    return [found[domain] for domain in domains]

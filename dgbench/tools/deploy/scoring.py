@@ -257,16 +257,19 @@ def _of_runs(
         domains = tuple(name for name in domains if all(name in other.unseen() for other in scorers[1:])) or domains
     targets = []
     for questions in zip(*(scorer.questions(domains, split, branch) for scorer in scorers), strict=True):
-        index, rows, hooks = questions[0].index, questions[0].scored, {}
+        index, rows = questions[0].index, questions[0].scored
+        hooks: dict[Classifier, Hook] = {}
         for classifier, question in zip(within, questions, strict=True):
-            if question.source is not None and not np.isin(rows, question.scored).all():
+            own = classifier.record.spec
+            fair = index.apart_from(own.trained_images, rows) if question.source is None else question.scored
+            if not np.isin(rows, fair).all():
                 raise UserError(
                     f"Run {classifier.record.id} trained on images of {index.name} that run {first.record.id} "
-                    "validates on. Name an unseen domain, or use runs with one split."
+                    "would be scored on. Name a domain that neither has seen."
                 )
             if question.source is not None or branch is not None:
-                hooks[classifier] = partial(question.forward, spec=classifier.record.spec)
-        targets.append(_Target(index, rows, dict(hooks)))
+                hooks[classifier] = partial(question.forward, spec=own)
+        targets.append(_Target(index, rows, hooks))
     conditions = options.apply(spec.conditions, {"image_size": first.image_size, **sized}, "argument")
     return _Setting(data.name, classes, conditions, spec.seed, targets, branch)
 
@@ -305,7 +308,12 @@ def _of_caller(
     for index in index_domains(data, (), find_domains(data.domains, target), workspace.cache, workspace.said).values():
         if index.label_numbers(classes).min() >= len(classes):
             raise UserError(f"{index.name} has none of `classes`. Its own are: {offered(sorted(set(index.labels)))}.")
-        if not len(rows := getattr(split_rows(index, conditions.holdout, seed), split)):
+        rows = getattr(split_rows(index, conditions.holdout, seed), split)
+        if any((domain.name, domain.role) == (index.name, "validation") for domain in data.domains):
+            if split == "test":
+                raise UserError(f'{index.name} is for validation, so it gives no test score. Pass split="val".')
+            rows = np.arange(len(index))
+        if not len(rows):
             raise UserError(f"{index.name} has no {split} images. Choose another `split` or `target`.")
         noted = index.with_flaws(flaws.of_target(index, (), classes, conditions.holdout))
         say_once(noted.flaws, workspace.said)
@@ -332,7 +340,7 @@ def _score(probe: Probe, setting: _Setting, target: _Target, split: EvalSplit, w
         target=index.name,
         split=split,
         branch=setting.branch,
-        scores=Scores.of(logits, labels, classes),
+        scores=Scores.of(logits, labels, classes, index.subgroups_of(rows)),
         interval=accuracy_interval(logits.argmax(1) == labels, [index.groups[row] for row in rows]),
         adapted_itself=adapted,
         reads_target=adapted or any(Outcome(each.record).reads_target for each in classifiers_in(probe.model)),
