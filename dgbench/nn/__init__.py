@@ -1,9 +1,10 @@
 """What methods are built from: backbones, normalisation layers, layer surgery and a few shared formulas.
 
-Other modules hold more, each for one family of methods: `averaging`, `episodes`, `fitted` and `autoencoder`.
+Other modules hold more, each for one family of methods: `averaging`, `episodes`, `phased`, `fitted` and `autoencoder`.
 """
 
 from dgbench.nn.adversarial import entropy, ramp, reverse_gradient
+from dgbench.nn.discrepancy import squared_mmd
 from dgbench.nn.networks import AlexNet, Backbone, LeNet, ResNet
 from dgbench.nn.norm import Norm, on_branch
 from dgbench.nn.precision import in_float32
@@ -38,6 +39,7 @@ __all__ = [
     "reverse_gradient",
     "set_mode",
     "split_style",
+    "squared_mmd",
     "to_device",
     "use_batch_statistics",
 ]

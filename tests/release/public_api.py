@@ -64,6 +64,7 @@ DOCUMENTED = (
     "dgbench.nn.fitted.Fitted",
     "dgbench.nn.fitted.sample_rows",
     "dgbench.nn.fitted.training_set",
+    "dgbench.nn.phased.Phased",
     "dgbench.results.domainbed.importer.Summary",  # what `import --json` prints
     "dgbench.results.outcome.Change",
     "dgbench.results.outcome.Outcome",
