@@ -43,3 +43,23 @@ def test_it_trains_or_refuses(name, case):
     task, refusing, reason = CASES[case]
     with pytest.raises(Unsupported, match=reason) if name in refusing else nullcontext():
         train_through_every_phase(name, **task)
+
+
+NEEDS = {
+    **dict.fromkeys(["mmd", "causirl-mmd", "causirl-coral"], ("one source", "batch of one", "fixed features")),
+    **dict.fromkeys(["ib-erm", "ib-irm"], ("batch of one", "fixed features")),
+    **dict.fromkeys(["cad", "condcad"], ("one source", "fixed features")),
+    **dict.fromkeys(["rdm", "fishr"], ("one source", "batch of one")),
+    **dict.fromkeys(["vrex", "eqrm"], ("one source",)),
+    "selfreg": ("fixed features",),
+    "sd": (),
+}
+"""For the methods that only change the loss, the cases that each refuses."""
+
+
+@pytest.mark.parametrize("case", ["one source", "batch of one", "bf16", "fixed features"])
+@pytest.mark.parametrize("name", NEEDS)
+def test_a_penalty_trains_or_refuses(name, case):
+    task, _, reason = CASES[case]
+    with pytest.raises(Unsupported, match=reason) if case in NEEDS[name] else nullcontext():
+        train_through_every_phase(name, **task)
