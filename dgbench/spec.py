@@ -139,11 +139,11 @@ class RunSpec:
     """The version of the user's plugin, if it generates the images: their fingerprints cover only its recipes."""
     data_edition: str | None = None
     """`data_version`, where that is needed to tell the run from another. Only then is it in the id."""
-    validation: tuple[DomainSpec, ...] = ()
-    """The domains that select the checkpoint in place of the sources' validation splits. They never train."""
     made: Making | None = None
     """For a run that was made from runs. Unless it trains, its method and conditions are its first parent's."""
     site: SiteSpec | None = None
+    validation: tuple[DomainSpec, ...] = ()
+    """The domains that select the checkpoint in place of the sources' validation splits. They never train."""
 
     @cached_property
     def id(self) -> str:

@@ -102,7 +102,7 @@ def index_of_files(
     revisions = {key: look.revision for key, look in looks if look.revision}
     content = sorted(zip(hashes, labels, splits, strict=True))
     subgroups = [file.subgroup or "" for file in files] if any(file.subgroup for file in files) else None
-    members = subgroups and sorted(zip(hashes, subgroups, strict=True))
+    members = sorted(zip(hashes, subgroups, strict=True)) if subgroups else []
     fingerprint = digest([DECODER_VERSION, content, *filter(None, [revisions, members])])
     ids, paths = [file_id(file, dataset) for file in files], [file.path for file in files]
     return DomainIndex(
