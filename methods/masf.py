@@ -5,9 +5,10 @@ whatever their domain. Dou et al., Domain Generalization via Model-Agnostic Lear
 (NeurIPS 2019).
 
 Departures: the released code is for AlexNet and three sources, and gives the task loss, the meta loss and the metric
-network an Adam each. Here the protocol's optimiser takes one step on the sum of those gradients. One pass at θ′ serves
-both meta losses, and leaves BN's running statistics alone. An anchor without a negative adds 0. The weights are
-selected on the sources, where the released code selects on the target.
+network an Adam each. Here the protocol's optimiser takes one step on the sum of those gradients. An Adam of its own
+cancels the local loss's weight, so the metric network learns from the unweighted loss, with its gradient clipped as
+the others are. One pass at θ′ serves both meta losses, and leaves BN's running statistics alone. An anchor without a
+negative adds 0. The weights are selected on the sources, where the released code selects on the target.
 """
 
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ class Network(nn.Module):
         return features, self.head(features)
 
 
-@register("masf", version=1, title="MASF", bibtex=BIBTEX, family="meta-learning")
+@register("masf", version=2, loads=[1], title="MASF", bibtex=BIBTEX, family="meta-learning")
 class MASF(Method):
     @dataclass(frozen=True)
     class Options:
@@ -106,10 +107,11 @@ class MASF(Method):
 
         features, logits = call_at(network, ahead, batch.images)
         meta = self.meta_loss(features, logits, batch, held)
-        everything = theta | {f"metric.{name}": value for name, value in trainable(self.metric).items()}
-        total = gradient(meta, everything)
+        phi = {f"metric.{name}": value for name, value in trainable(self.metric).items()}
+        total = gradient(meta, theta | phi)
         total |= {name: slope[name] + self.clipped(total[name]) for name in theta}
-        return with_gradient(task + meta, everything, total)
+        total |= {name: self.clipped(total[name] / (self.options.local_weight or 1)) for name in phi}
+        return with_gradient(task + meta, theta | phi, total)
 
     def meta_loss(self, features: Tensor, logits: Tensor, batch: Batch, held: int) -> Tensor:
         options = self.options

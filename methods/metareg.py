@@ -8,8 +8,9 @@ The authors released no code that could be found, and only the paper's opening c
 that is meta-learnt across domains, and a published review confirms the shared features, the heads and the weighted L1
 norm. The two phases, the unrolled steps and their sizes are recalled.
 
-Chosen here: φ starts at 0, takes plain gradient steps, and is clipped at 0, below which R_φ would have no minimum. The
-unrolled steps reuse the features of the step's own batch. Each phase has the protocol's length and schedule.
+Chosen here: φ starts at 0 and takes plain gradient steps. It is clipped at 0, below which R_φ would have no minimum;
+the paper's update has no clip, which is clip=false. The unrolled steps reuse the features of the step's own batch.
+Each phase has the protocol's length and schedule.
 """
 
 from collections.abc import Iterator
@@ -40,6 +41,8 @@ class MetaReg(Method):
         """The size of each inner step."""
         meta_rate: float = option(1e-3, min=0, search=LogUniform(1e-4, 1))
         """α₂, the size of φ's step."""
+        clip: bool = True
+        """Keep φ at 0 or above."""
 
     from_memory = True
     options: Options
@@ -74,7 +77,9 @@ class MetaReg(Method):
 
         a, b = draw_pair(batch.num_domains)
         slope = self.phi_slope(self.source_heads[a], features[a].detach(), labels[a], features[b].detach(), labels[b])
-        self.phi.sub_(slope, alpha=self.options.meta_rate).clamp_(min=0)
+        self.phi.sub_(slope, alpha=self.options.meta_rate)
+        if self.options.clip:
+            self.phi.clamp_(min=0)
         return loss
 
     @in_float32  # in bf16 the inner steps would be rounded away

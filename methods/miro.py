@@ -4,6 +4,10 @@ The bound on their mutual information is a Gaussian likelihood with a learnt var
 stem and each stage. Cha et al., Domain Generalization by Mutual-Information Regularization with Pre-trained Models
 (ECCV 2022). The loss can be negative.
 
+The authors train with Adam, which cancels the size of a gradient. Under SGD the loss's own gradient, which is λ/C of a
+channel's, would leave the variances where they start. So each follows a fixed share of its own channel's gradient.
+That changes nothing under Adam, and under SGD it moves them at about the authors' pace.
+
 Departures: the variances do not decay; BN is frozen only where the protocol freezes it, while the authors always do;
 and λ is their choice for PACS with ResNet-50, whatever the data and the ResNet.
 """
@@ -27,6 +31,7 @@ BIBTEX = """@inproceedings{cha2022domain,
 
 EPS = 1e-5
 INITIAL_VARIANCE = 0.1
+VARIANCE_SHARE = 0.01
 
 
 def feature_maps(resnet: ResNet, images: Tensor) -> list[Tensor]:
@@ -34,6 +39,11 @@ def feature_maps(resnet: ResNet, images: Tensor) -> list[Tensor]:
     for stage in resnet.stages:
         maps.append(stage(maps[-1]))
     return maps
+
+
+def surprise(squares: Tensor, variances: Tensor) -> Tensor:
+    """Each channel's negative Gaussian log-likelihood, less its constant, from its mean squared difference."""
+    return (squares / variances + variances.log()) / 2
 
 
 def constant_copy(resnet: ResNet) -> ResNet:
@@ -46,14 +56,14 @@ def constant_copy(resnet: ResNet) -> ResNet:
     return copy
 
 
-@register("miro", version=1, title="MIRO", bibtex=BIBTEX, family="regularisation")
+@register("miro", version=2, loads=[1], title="MIRO", bibtex=BIBTEX, family="regularisation")
 class MIRO(Method):
     @dataclass(frozen=True)
     class Options:
         weight: float = option(0.01, min=0, search=LogUniform(0.001, 1))
         """λ."""
         variance_rate: float = option(10.0, min=0)
-        """Multiplies the variances' learning rate."""
+        """The variances' learning rate, as a multiple of the backbone's."""
 
     options: Options
 
@@ -68,15 +78,15 @@ class MIRO(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         maps = feature_maps(self.backbone.as_resnet(), batch.images)
-        bounds = [
-            ((f - f0).float().square().mean((0, 2, 3)) / s + s.log()).mean() / 2
-            for f, f0, s in zip(maps, feature_maps(self.oracle, batch.images), self.variances(), strict=True)
-        ]
-        error = cross_entropy(self.head(self.backbone.pool(maps[-1])), batch.labels)
-        return error + self.options.weight * torch.stack(bounds).sum()
+        loss = cross_entropy(self.head(self.backbone.pool(maps[-1])), batch.labels)
+        for f, f0, s in zip(maps, feature_maps(self.oracle, batch.images), self.variances(), strict=True):
+            squares = (f - f0).float().square().mean((0, 2, 3))
+            fit = VARIANCE_SHARE * surprise(squares.detach(), s).sum()
+            loss = loss + self.options.weight * surprise(squares, s.detach()).mean() + (fit - fit.detach())
+        return loss
 
     def rates(self) -> Iterator[Rate]:
-        yield Rate(self.b, factor=self.options.variance_rate, decay=False)
+        yield Rate(self.b, factor=self.options.variance_rate, decay=False, pretrained=self.backbone.pretrained)
 
     def diagnostics(self) -> dict[str, list[Tensor]]:
         return {"mean_variances": [s.mean() for s in self.variances()]}

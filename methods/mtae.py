@@ -32,14 +32,14 @@ _NOT_ALIGNED = (
 )
 
 
-@register("mtae", version=1, title="MTAE", bibtex=BIBTEX, family="fixed features")
+@register("mtae", version=2, loads=[1], title="MTAE", bibtex=BIBTEX, family="fixed features")
 class MTAE(Autoencoder):
     @dataclass(frozen=True)
     class Options(Autoencoder.Options):
         corruption: float = option(0.0, min=0, below=1, search=Choice((0.0, 0.1, 0.3)))
         """The share of the input that is zeroed in training."""
         eta: float = option(7.68e-4, min=0, search=LogUniform(1e-5, 1e-2))
-        """The weight of the squared weights. The code's 3e-6 goes with the mean, not the sum, over 256 pixels."""
+        """The weight of the squared weights for 256 inputs. It grows with the inputs, as the summed error does."""
         aligned: bool = False
         """Row i of every source shows the same object, as in rotated MNIST, so pair by row and not by class."""
 
@@ -84,4 +84,5 @@ class MTAE(Autoencoder):
             x = x * (torch.rand_like(x) >= self.options.corruption)
         decoder = self.decoder[source]
         penalty = self.encoder.weight.square().sum() + decoder.get_parameter("weight").square().sum()
-        return self.error(decoder(self.encode(x)), wanted) + self.options.eta * penalty
+        eta = self.options.eta * self.backbone.width / 256  # by default the authors' 3e-6 against the mean error
+        return self.error(decoder(self.encode(x)), wanted) + eta * penalty

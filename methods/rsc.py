@@ -4,7 +4,8 @@ Only the images that lose most confidence by it are muted. Huang et al., Self-Ch
 Generalization (ECCV 2020).
 
 Departures: this is DomainBed's form, on the pooled features and with a constant share of the batch. The authors' code
-mutes positions or channels of the last feature map, in a share of the batch that grows with the epochs.
+mutes positions or channels of the last feature map, in a share of the batch that grows with the epochs. It also
+doubles each batch with its mirror images, so one of its steps sees twice as many images as one here.
 """
 
 import math

@@ -4,11 +4,12 @@ Each source trains through the sum of the two, and an unseen domain gets the sha
 Broader and Artier Domain Generalization (ICCV 2017).
 
 No code was found, and only the paper's abstract was at hand. It confirms a low-rank parameterisation that is trained
-end to end; the rest is recalled, as is the reading of "no fine-tuning" as a frozen backbone under a factorised head.
+end to end; the rest is recalled, as is the reading of "no fine-tuning" as a frozen backbone under such a head.
 
 Departures: the decomposition starts from the backbone's own weights, with the sources' parts near 0, not from a network
 fine-tuned on each source; the domain axis keeps its full rank; the factors learn more slowly than the core; biases
-and BN are shared; in a ResNet only stage 4 and the head are factorised, and in AlexNet and LeNet every layer.
+and BN are shared; in a ResNet only stage 4 is factorised, and in AlexNet and LeNet every layer of the backbone. The
+head has its shared and its sources' parts whole: it starts from random weights, whose few directions mean nothing.
 """
 
 from collections.abc import Iterator
@@ -38,18 +39,55 @@ def principal_directions(matrix: Tensor, tolerance: float) -> Tensor:
     return (vectors * kept.flip(0)).contiguous()
 
 
-class Tucker(nn.Module):
-    """A convolution or linear layer whose weight has a last axis for the domain: one slice a source, and a shared one.
+class Sliced(nn.Module):
+    """A layer whose weight has a last axis for the domain: one slice a source, and a shared one.
 
-    In training the input is an equal block for each source. A direction that the truncation drops is 0 in both the core
-    and its factor, so it never gets a gradient, and the shapes do not depend on the weights.
+    In training the input is an equal block for each source.
     """
 
     codes: Tensor
+
+    def __init__(self, sources: int) -> None:
+        super().__init__()
+        # Row d is [one-hot(d); 1], and the last row is [0; 1].
+        self.register_buffer("codes", torch.eye(sources + 1).index_fill(1, torch.tensor(sources), 1), persistent=False)
+        self.branch = sources
+
+    def codes_in_use(self) -> Tensor:
+        return self.codes[:-1] if self.training else self.codes[self.branch : self.branch + 1]
+
+
+class Head(Sliced):
+    def __init__(self, layer: nn.Linear, sources: int) -> None:
+        super().__init__(sources)
+        shared = layer.weight.detach().unsqueeze(-1)
+        self.core = nn.Parameter(torch.cat([1e-4 * torch.randn(*layer.weight.shape, sources), shared], -1))
+        self.bias = layer.bias
+        self.register_load_state_dict_pre_hook(multiply_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weights = (self.core @ self.codes_in_use().T).unbind(-1)
+        return torch.cat([linear(*pair, self.bias) for pair in zip(x.chunk(len(weights)), weights, strict=True)])
+
+
+def multiply_out(_: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
+    """Version 1 stored its head in Tucker form."""
+    if f"{prefix}factors.0" in state:
+        factors = [state.pop(f"{prefix}factors.{axis}") for axis in range(3)]
+        state[f"{prefix}core"] = torch.einsum("abc,ia,jb,kc->ijk", state[f"{prefix}core"], *factors)
+
+
+class Tucker(Sliced):
+    """A convolution or linear layer, with its weight in Tucker form.
+
+    A direction that the truncation drops is 0 in both the core and its factor, so it never gets a gradient, and the
+    shapes do not depend on the weights.
+    """
+
     geometry: tuple[Any, ...] | None
 
     def __init__(self, layer: nn.Conv2d | nn.Linear, sources: int, tolerance: float) -> None:
-        super().__init__()
+        super().__init__(sources)
         weight = layer.weight.detach()
         self.kernel_size = weight.shape[2:]
         self.geometry = (layer.stride, layer.padding, layer.dilation) if isinstance(layer, nn.Conv2d) else None
@@ -62,13 +100,10 @@ class Tucker(nn.Module):
         self.core = nn.Parameter(torch.cat([specific, shared.unsqueeze(-1)], -1))
         self.factors = nn.ParameterList([*factors, torch.eye(sources + 1)])
         self.bias = layer.bias
-        # Row d is [one-hot(d); 1], and the last row is [0; 1].
-        self.register_buffer("codes", torch.eye(sources + 1).index_fill(1, torch.tensor(sources), 1), persistent=False)
-        self.branch = sources
 
     def forward(self, x: Tensor) -> Tensor:
         outputs, inputs, *spatial, domain = self.factors
-        codes = self.codes[:-1] if self.training else self.codes[self.branch : self.branch + 1]
+        codes = self.codes_in_use()
         kernels = self.core.flatten(2) @ reduce(torch.kron, [*spatial, codes @ domain]).T
         kernels = kernels.unflatten(2, (*self.kernel_size, len(codes))).unbind(-1)
         # Passing the input through the two large factors costs far less than building the whole weight from them.
@@ -80,7 +115,7 @@ class Tucker(nn.Module):
         return conv2d(y, outputs[..., None, None], self.bias)
 
 
-@register("tf-cnn", version=1, title="TF-CNN", bibtex=BIBTEX, family="baseline and normalisation")
+@register("tf-cnn", version=2, loads=[1], title="TF-CNN", bibtex=BIBTEX, family="baseline and normalisation")
 class TFCNN(Method):
     @dataclass(frozen=True)
     class Options:
@@ -100,13 +135,13 @@ class TFCNN(Method):
         elif not self.backbone.fixed:
             self.factorise(self.backbone.layer4 if isinstance(self.backbone, ResNet) else self.plain_network())
         assert isinstance(self.head, nn.Linear)
-        self.head = Tucker(self.head, self.task.num_sources, self.options.tolerance)
+        self.head = Head(self.head, self.task.num_sources)
 
     def plain_network(self) -> nn.Module:
         if not isinstance(self.backbone, AlexNet | LeNet):
             raise Unsupported(
                 f"can factorise a ResNet, AlexNet or LeNet, but not {self.backbone.name}. Try --backbone resnet18, "
-                "or --set finetune=false to factorise the head alone."
+                "or --set finetune=false to train the head alone."
             )
         return self.backbone
 
@@ -117,11 +152,11 @@ class TFCNN(Method):
 
     def rates(self) -> Iterator[Rate]:
         for layer in self.layers():
-            pretrained = self.backbone.pretrained and layer is not self.head
-            yield Rate(layer.factors, self.options.factor_rate, decay=False, pretrained=pretrained)
+            if isinstance(layer, Tucker):
+                yield Rate(layer.factors, self.options.factor_rate, decay=False, pretrained=self.backbone.pretrained)
 
-    def layers(self) -> list[Tucker]:
-        return [layer for layer in self.modules() if isinstance(layer, Tucker)]
+    def layers(self) -> list[Sliced]:
+        return [layer for layer in self.modules() if isinstance(layer, Sliced)]
 
     def predict_branch(self, images: Tensor, branch: int) -> Tensor:
         layers = self.layers()

@@ -138,14 +138,18 @@ CLAIMS = (
     Claim("IN's share of the mixture is 30% on PACS", "dson-figure3", reaches("several sources")),
     Claim("IN's share is larger with several sources", "dson-figure3", several_sources_raise),
     Claim("Fusion averages 92.0 on rotated MNIST", "bsf-table1", reaches("Fusion")),
-    Claim("Fusion beats CAE, MTAE and CCSA there", "bsf-table1", leads("fusion", "cae", "mtae[aligned=true]", "ccsa")),
+    Claim(
+        "Fusion beats CAE, MTAE and CCSA there",
+        "bsf-table1",
+        leads("fusion", "cae", "mtae[aligned=true,corruption=0.3]", "ccsa"),
+    ),
     Claim("Fusion beats a domain-agnostic network there", "bsf-table1", leads("fusion", "bn")),
     Claim("Fusion assigns most images to a nearest angle", "bsf-figure3", nearest_angles_win),
     Claim("Fusion beats the plain network on PACS", "bsf-table2", leads("fusion", "bn")),
     Claim(
         "Fusion beats five earlier methods on PACS",
         "bsf-table2",
-        leads("fusion", "mtae", "lre-svm", "dica[supervised=false]", "tf-cnn", "mldg"),
+        leads("fusion", "mtae[corruption=0.3]", "lre-svm", "dica[supervised=false]", "tf-cnn", "mldg"),
     ),
     Claim(
         "Source-specific weights alone beat uniform ones",

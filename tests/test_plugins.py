@@ -149,3 +149,14 @@ def test_one_path_is_not_taken_for_its_characters(tmp_path, monkeypatch):
     assert Workspace(plugins="a.py").with_plugins("b.py").plugins == (tmp_path / "a.py", tmp_path / "b.py")
     with pytest.raises(dgbench.UserError, match=r"absent\.zip"):
         dgbench.download("pacs", "absent.zip")
+
+
+def test_a_version_opens_the_weights_only_of_those_that_it_says_it_loads(cli, tmp_path):
+    def with_plugin(arguments, *command):
+        file = write_plugin(tmp_path, f'@register("mine", {arguments})\nclass Mine(Method): ...')
+        return cli(*command, "--plugin", file, "--json")
+
+    trained = with_plugin("version=1", "train", "mine", *TINY_FLAGS, "--source", "chalk,neon", "--target", "ink").json
+    again = "eval", trained["run"], "--target", "pastel"
+    assert "needs version 1 of mine" in with_plugin("version=3, loads=[2]", *again).err
+    assert with_plugin("version=3, loads=[1, 2]", *again).json["version"] == "1"

@@ -139,12 +139,15 @@ def _registers(code: Code, name: str, version: str | None, from_0_1_0: bool) -> 
 
 
 def in_present_versions(record: RunRecord, registry: Registry) -> RunSpec:
-    """The run's spec. The versions of 0.1.0 covered less code, and a run that has one goes on loading."""
-    spec = record.spec
-    if record.code:
-        return spec
-    hashed = (plugin for plugin in registry.all("methods") if not (plugin.declared or plugin.code.frozen))
-    now = {(plugin.name, plugin.code.near_hash_of(plugin.file)): plugin.version for plugin in hashed}
+    """The run's spec, with the versions that load its weights now.
+
+    A method may declare that it loads an earlier version's. And the hashes of 0.1.0 covered less code.
+    """
+    spec, plugins = record.spec, registry.all("methods")
+    now = {(plugin.name, earlier): plugin.version for plugin in plugins for earlier in plugin.loads}
+    if not record.code:
+        hashed = (plugin for plugin in plugins if not (plugin.declared or plugin.code.frozen))
+        now |= {(plugin.name, plugin.code.near_hash_of(plugin.file)): plugin.version for plugin in hashed}
 
     def restated(part: MethodSpec) -> MethodSpec:
         return replace(part, version=now.get((part.name, part.version), part.version))

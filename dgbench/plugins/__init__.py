@@ -44,6 +44,8 @@ class Plugin:
     """The hash of each file or folder that `register` was told of."""
     title: Title = field(default=Title(), compare=False)
     family: str = field(default="", compare=False)
+    loads: tuple[str, ...] = field(default=(), compare=False)
+    """The earlier versions whose stored weights it can predict with."""
 
     @property
     def key(self) -> str:
@@ -83,6 +85,7 @@ def register(
     title: str = "",
     bibtex: str = "",
     family: str = "",
+    loads: Sequence[int | str] = (),
 ) -> Callable[[C], C]:
     """Name a method, wrapper, data set, adaptation or metric, as in `@register("my-idea", files=["prototypes.npy"])`.
 
@@ -94,6 +97,7 @@ def register(
         title: What a printed table calls it, such as "DSON". Commands take that too.
         bibtex: A method's BibTeX entry, for `table --bib`.
         family: The heading that `dgbench list methods` puts a method under, such as "feature alignment".
+        loads: A method's earlier versions that differ only in training, so that their weights still predict.
     """
     named = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not isinstance(name, str) or not name or not set(name) <= _NAME_CHARACTERS:
@@ -103,6 +107,9 @@ def register(
         raise ValueError('register takes a text as title, and one whole entry as bibtex, as in "@misc{key, year=2020}"')
     if not isinstance(family, str):
         raise ValueError(f'register takes a text as family, as in family="feature alignment", not {family!r}')
+    if not isinstance(loads, list | tuple):
+        raise ValueError(f"register takes a list of versions as loads, as in loads=[1], not {loads!r}")
+    older = tuple(map(str, loads))
 
     def decorate(cls: Any) -> Any:
         frame = sys._getframe(1)
@@ -127,7 +134,7 @@ def register(
                 code.versions[key] = code.hash_of(file, callers) if version is None else str(version)
             identity = code.versions[key] + (f"-{digest(list(data.values()))[:8]}" if data else "")
             declared = version is not None
-            return Plugin(kind, name, cls, identity, tuple(aliases), file, code, declared, data, titled, family)
+            return Plugin(kind, name, cls, identity, tuple(aliases), file, code, declared, data, titled, family, older)
 
         if _loading:
             _loading[-1].append(identify)

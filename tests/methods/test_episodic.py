@@ -119,12 +119,13 @@ def test_masf_gradient_follows_the_equations(margin, clip):
     ahead = moved(network, clipped(slopes(task, network)), LR)
     features = ahead[0](batch.images)
     meta = global_loss(ahead[1](features), batch, others, held, 4)
-    meta = meta + 0.5 * local_loss(method.metric(features[::3]), batch.labels[::3], margin)
+    local = local_loss(method.metric(features[::3]), batch.labels[::3], margin)
+    meta = meta + 0.5 * local
 
     loss = method.loss(batch)
     torch.testing.assert_close(loss, task + meta)
     expected = [a + b for a, b in zip(slopes(task, network), clipped(slopes(meta, ahead)), strict=True)]
-    torch.testing.assert_close(slopes(loss, method), [*expected, *slopes(meta, method.metric)])
+    torch.testing.assert_close(slopes(loss, method), [*expected, *clipped(slopes(local, method.metric))])
     torch.testing.assert_close(method.backbone.state_dict(), network[0].state_dict())
 
 
@@ -177,6 +178,15 @@ def test_metareg_moves_phi_against_the_held_out_loss_after_the_unrolled_steps(un
     slope = torch.stack([held_out_loss(phi + nudge) - held_out_loss(phi - nudge) for nudge in nudges]) / 2e-6
     assert slope.abs().max() > 1e-3
     torch.testing.assert_close(method.phi, phi - 2 * slope.view_as(phi))
+
+
+def test_metareg_without_the_clip_lets_phi_fall_below_zero():
+    found = []
+    for clip in (False, True):
+        method, batch = prepared("metareg", clip=clip)
+        method.step(batch)
+        found.append(method.phi)
+    assert found[0].min() < 0 and torch.equal(found[0].relu(), found[1])
 
 
 def test_metareg_first_trains_a_head_for_each_source_and_then_a_fresh_network_with_the_penalty():

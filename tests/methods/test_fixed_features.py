@@ -67,8 +67,9 @@ def test_mtaes_decoder_redraws_each_object_from_every_source(step):
         torch.dist(decoder(method.encoder(views[source, i]).sigmoid()).sigmoid(), views[step % 3, i]) ** 2
         for source, i in product(range(3), range(4))
     ]
-    expected = sum(errors) / 12 + 0.01 * (method.encoder.weight.norm() ** 2 + decoder.weight.norm() ** 2)
-    torch.testing.assert_close(method.loss(first_rows(data)), expected)
+    penalty = method.encoder.weight.norm() ** 2 + decoder.weight.norm() ** 2
+    authors = sum(errors) / (12 * WIDTH) + 0.01 / 256 * penalty  # with the mean over the inputs
+    torch.testing.assert_close(method.loss(first_rows(data)), WIDTH * authors)
 
 
 def test_mtaes_partners_are_any_of_the_class_in_each_source_or_else_the_image_itself():

@@ -8,6 +8,8 @@ import torch
 from torch.distributions import Normal
 from torch.nn.functional import cross_entropy, instance_norm
 
+from dgbench import protocols
+from dgbench.engine.optimise import create_optimizers
 from dgbench.nn.style import split_style
 from plain_trainer import PlainTrainer
 from support import make_backbone, make_batch, make_method
@@ -111,7 +113,20 @@ def test_miro_adds_the_gaussian_likelihood_of_the_starting_networks_maps():
         bound -= Normal(f, s.sqrt().view(-1, 1, 1)).log_prob(f0).mean() + torch.tensor(2 * torch.pi).log() / 2
     ours, expected = method.loss(batch), cross_entropy(method.predict(batch.images), batch.labels) + 0.3 * bound
     torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, list(method.parameters())) for loss in (ours, expected)))
+    network = [*method.backbone.parameters(), *method.head.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, network, retain_graph=True) for loss in (ours, expected)))
+    for b in method.b:  # the same direction, whatever λ and the number of channels
+        slope, plain = (torch.autograd.grad(loss, b, retain_graph=True)[0] for loss in (ours, expected))
+        torch.testing.assert_close(slope, plain * 0.01 * len(b) / 0.3)
+
+
+@pytest.mark.parametrize("pretrained", [False, True])
+def test_miros_variances_have_ten_times_the_backbones_rate(pretrained):
+    method = make_method("miro")
+    method.backbone.pretrained = pretrained
+    optimizer = create_optimizers(method, protocols.load("dson").protocol)["main"]
+    variances, backbone = (optimizer.rate(p, 0, 10) for p in (method.b[0], method.backbone.conv1.weight))
+    assert variances == pytest.approx(10 * backbone)
 
 
 def test_miro_does_not_store_its_oracles_weights_and_says_when_they_are_random():

@@ -6,7 +6,7 @@ from torch.func import functional_call
 
 from support import make_backbone, make_batch, make_method
 
-Tucker = type(make_method("tf-cnn", finetune=False).head)
+Tucker = type(make_method("tf-cnn").layers()[0])
 
 
 def whole_weight(layer):
@@ -79,3 +79,23 @@ def test_without_fine_tuning_only_the_head_learns_and_a_branch_is_a_sources_head
     in_training, before = method.predict(images), method.eval().predict(images)
     torch.testing.assert_close(method.predict_branch(images, 1)[4:8], in_training[4:8])
     assert torch.equal(method.predict(images), before) and not torch.allclose(before, in_training)
+
+
+def test_the_head_learns_as_a_plain_layer_for_each_source_would():
+    head = make_method("tf-cnn", finetune=False).head
+    x, labels = torch.randn(6, head.core.shape[1]), torch.tensor([0, 1, 2, 3, 4, 0])
+    weights = [(head.core[..., d] + head.core[..., 3]).detach().requires_grad_() for d in range(3)]
+    plain = torch.cat([block @ weight.T + head.bias for block, weight in zip(x.chunk(3), weights, strict=True)])
+    slopes = torch.autograd.grad(nn.functional.cross_entropy(plain, labels), weights)
+    nn.functional.cross_entropy(head(x), labels).backward()
+    torch.testing.assert_close(head.core.grad, torch.stack([*slopes, sum(slopes)], -1))
+
+
+def test_the_factorised_head_of_version_1_still_predicts():
+    method = make_method("tf-cnn", finetune=False).eval()
+    old = Tucker(nn.Linear(method.backbone.width, 5), 3, 0.1).eval()
+    for parameter in old.parameters():
+        nn.init.normal_(parameter)
+    method.load_state_dict(method.backbone.state_dict(prefix="backbone.") | old.state_dict(prefix="head."))
+    x = torch.randn(4, method.backbone.width)
+    torch.testing.assert_close(method.head(x), old(x), atol=1e-4, rtol=1e-4)
