@@ -74,9 +74,14 @@ def index_for_scoring(
     if unseen and not dataset.curated and spec.dataset == dataset.registered_name:
         with suppress(UserError):  # a new site can be scored when the sources are no longer at hand
             sources = _sources_in(dataset, spec, cache) or _sources_in(dataset_of(spec, workspace), spec, cache)
+    elsewhere: list[DomainIndex] = []
+    if unseen and spec.dataset != dataset.registered_name:
+        with suppress(UserError):  # another data set may have been made from the same files
+            elsewhere = _sources_in(dataset_of(spec, workspace), spec, cache)
     for name in unseen:
         index = indices[name]
-        indices[name] = index.with_flaws(flaws.of_target(index, sources, spec.classes, spec.conditions.holdout))
+        found = flaws.of_target(index, sources, spec.classes, spec.conditions.holdout)
+        indices[name] = index.with_flaws([*found, *flaws.files_shared(index, elsewhere)])
         say_once(indices[name].flaws, workspace.said)
     return indices
 

@@ -61,8 +61,8 @@ def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: b
     evaluations = scorer.score(planned.targets)
     for source in planned.branches:
         scorer.score(planned.targets, branch=source)
-    for adaptation in planned.adaptations:
-        scorer.score(planned.targets, adapt=adaptation)
+    for label in planned.adaptations:
+        scorer.score(planned.targets, adapt=label)
     for domain, branch, adaptation in lost:
         try:
             if all(domain != known.name for known in dataset.domains):

@@ -13,7 +13,7 @@ from dgbench import UserError
 from dgbench.engine.derived.site import warn_of_collapse
 from dgbench.nn import batch_average
 from dgbench.results.store import Store
-from support import tiny, write_images
+from support import PETS, tiny, write_images, write_plugin
 
 SMALL = {"protocol.backbone": "small", "protocol.weights": "none", "protocol.image_size": 16}
 
@@ -186,3 +186,11 @@ def test_a_new_adaptation_passes_its_check_and_works_everywhere(trained, east, t
     assert len(dgbench.predict(adapted, east)) == 20  # without the plugin
     words = ["demo", "--methods", "bn", "--targets", "ink", "--steps", 2, "--image-size", 8, "--workers", 0]
     assert "test-time adaptation by even@" in cli("sweep", *words, "--adapt", "even", "--plugin", file).out
+
+
+def test_a_score_on_files_that_another_data_set_trained_on_says_so(east, tmp_path, cli, workspace):
+    pets, plugin = write_images(workspace.data / "pets"), write_plugin(tmp_path, PETS)
+    flags = ["--backbone", "small", "--weights", "none", "--image-size", 8, "--steps", 1, "--plugin", plugin]
+    run = cli("train", "bn", "--dataset", "pets", "--target", "west", *flags, "--json").json["run"]
+    shutil.copy(pets / "north/cat/0.png", east / "cat/copy.png")
+    assert "east shares 1 image with north (cat/copy.png)" in cli("eval", run, "--dataset", east).err

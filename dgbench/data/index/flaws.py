@@ -16,6 +16,7 @@ from dgbench.plumbing.words import count, some
 _FEWEST_TO_VALIDATE = 10
 _FAR = 2
 """A split is far from its intended size if it is this many times larger or smaller."""
+_TOO_HIGH = "which is a source, so its score may be too high"
 _MISCOUNT = "This copy of"
 """Stored notes are known by this beginning, so it never changes."""
 
@@ -99,6 +100,12 @@ def overlap(one: DomainIndex, others: Sequence[DomainIndex], consequence: str) -
         yield Flaw(f"{one.name} shares {count(len(names), 'group')} with {_or(met)} ({some(names)}), {consequence}")
 
 
+def files_shared(target: DomainIndex, sources: Sequence[DomainIndex]) -> Iterator[Flaw]:
+    """As `overlap`, for sources of another data set, which may have no looks and has other groups."""
+    target, *sources = (replace(index, looks=None, groups=[]) for index in (target, *sources))
+    return overlap(target, sources, _TOO_HIGH)
+
+
 def of_sources(
     sources: Sequence[DomainIndex],
     rows: Sequence[SplitRows],
@@ -163,7 +170,7 @@ def of_target(
             f"that no source has ({some(counts, 5)}). They count as errors"
         )
     if sources:
-        yield from overlap(target, sources, "which is a source, so its score may be too high")
+        yield from overlap(target, sources, _TOO_HIGH)
         yield from _conflicting_labels([target, *sources], about=target.name)
 
 

@@ -77,7 +77,7 @@ def in_order(runs: Sequence[Finished]) -> list[Finished]:
 
 
 def _require_alike(runs: Sequence[Finished], how: Combination) -> None:
-    first, fingerprints = runs[0], {}
+    first, fingerprints = runs[0], dict[str, str]()
     for run in runs:
         pair = f"Runs {first.record.id} and {run.record.id}"
         for what, value in _SHARED.items():

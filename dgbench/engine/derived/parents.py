@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from dgbench.engine.provenance import in_present_versions, with_plugins_of
 from dgbench.errors import UserError
@@ -39,8 +40,8 @@ class Finished:
         """Without its paths, which the run that is made from it has no use for."""
         record = self.record
         spec = in_present_versions(record, self.with_plugins(workspace).registry)
-        paths = dict.fromkeys(("dataset_path", "protocol_path", "weights_path", "site_path"))
-        spec = replace(spec, labels=replace(spec.labels, **paths, plugin_paths=()))  # type: ignore[arg-type]
+        paths: dict[str, Any] = dict.fromkeys(("dataset_path", "protocol_path", "weights_path", "site_path"))
+        spec = replace(spec, labels=replace(spec.labels, **paths, plugin_paths=()))
         return Parent(record.id, self.weights.weights_sha256, spec, record.dataset.train_images)
 
 
@@ -56,7 +57,9 @@ def made_from(
     """The spec of a run that keeps the method and the conditions of its first parent."""
     first = parents[0].spec
     paths = [*(path for parent in parents for path in parent.spec.labels.plugin_paths), *plugin_paths]
-    labels = replace(first.labels, site_path=site_path and str(site_path), plugin_paths=tuple(dict.fromkeys(paths)))
+    labels = replace(
+        first.labels, site_path=str(site_path) if site_path else None, plugin_paths=tuple(dict.fromkeys(paths))
+    )
     made = Making(kind, operation, tuple(parent.as_parent(workspace) for parent in parents))
     own = made.parents[0].spec
     return replace(first, method=own.method, wrappers=own.wrappers, made=made, site=site, role="main", labels=labels)
@@ -65,7 +68,7 @@ def made_from(
 def parents_of(spec: RunSpec, folders: Sequence[str], workspace: Workspace) -> list[Finished]:
     """Those in `folders`, or else in the results folder. Each must still have the weights that the spec names."""
     named = spec.made.parents if spec.made else ()
-    places = folders or [Store(workspace.results).folder(parent.run).path for parent in named]
+    places = folders or [str(Store(workspace.results).folder(parent.run).path) for parent in named]
     found = [Finished.find(place, workspace) for place in places]
     for parent, now in zip(named, found, strict=True):
         if now.weights.weights_sha256 != parent.weights_sha256:

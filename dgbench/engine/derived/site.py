@@ -53,7 +53,7 @@ def few_shots(site: Site, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray
     A class gives up to `shots` images. Unless the user has set some aside, it keeps half of its images for measuring.
     """
     units, labels = np.array(site.index.units), site.labels
-    reserved, taken = set(units[site.reserved]), set()
+    reserved, taken = set(units[site.reserved]), set[str]()
     for label in np.unique(labels[site.labelled]):
         own = units[labels == label]
         free = sorted(set(own) - reserved, key=lambda unit: digest([seed, unit]))

@@ -113,7 +113,7 @@ def _convert(classifier: Classifier) -> bytes:
         classes=json.dumps(classifier.classes),
         preprocessing=json.dumps(preprocessing),
         temperature=str(record.temperature or 1.0),
-        adapted_to=json.dumps([site.name for site in record.spec.sites]),
+        adapted_to=json.dumps(list(dict.fromkeys(site.name for site in record.spec.sites))),
     )
     return program.model_proto.SerializeToString()
 
