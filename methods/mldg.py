@@ -8,13 +8,23 @@ whole backbone, by default to first order and with the learning rate as α. The 
 sources, to be a mean. The pass at θ′ leaves BN's running statistics alone.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from dgbench import Batch, LogUniform, Method, option, register
-from dgbench.nn.episodes import call_at, gather, gradient, hold_out, require_batch_statistics, trainable, with_gradient
+from dgbench.nn.episodes import (
+    call_at,
+    gather,
+    gradient,
+    hold_out,
+    require_batch_statistics,
+    trainable,
+    twice_differentiable,
+    with_gradient,
+)
 
 BIBTEX = """@inproceedings{li2018learning,
   author = {Li, D. and Yang, Y. and Song, Y.-Z. and Hospedales, T. M.},
@@ -48,7 +58,8 @@ class MLDG(Method):
         images, labels = batch.per_domain(batch.images), batch.per_domain(batch.labels)
         others, held = hold_out(batch.num_domains)
 
-        meta_train = len(others) * cross_entropy(network(gather(images, others)), gather(labels, others))
+        with twice_differentiable() if self.options.second_order else nullcontext():
+            meta_train = len(others) * cross_entropy(network(gather(images, others)), gather(labels, others))
         slope = gradient(meta_train, theta, create_graph=self.options.second_order)
         ahead = {name: value.sub(slope[name], alpha=self.alpha(value)) for name, value in theta.items()}
         meta_test = cross_entropy(call_at(network, ahead, images[held]), labels[held])

@@ -1,10 +1,12 @@
 """For methods that rehearse a domain shift within a step: drawing sources, and looking one gradient step ahead."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dgbench.errors import Unsupported
 
@@ -42,6 +44,17 @@ def gradient(loss: Tensor, parameters: Mapping[str, Tensor], *, create_graph: bo
     with torch.autocast(loss.device.type, enabled=False):
         values = torch.autograd.grad(loss, list(parameters.values()), create_graph=create_graph, materialize_grads=True)
     return dict(zip(parameters, values, strict=True))
+
+
+def twice_differentiable() -> AbstractContextManager[object]:
+    """For a pass whose gradient will be differentiated. A transformer's fused attention has no second derivative.
+
+    Example:
+        with twice_differentiable():
+            loss = cross_entropy(network(images), labels)
+        slope = gradient(loss, trainable(network), create_graph=True)
+    """
+    return sdpa_kernel(SDPBackend.MATH)
 
 
 def call_at(module: nn.Module, parameters: Mapping[str, Tensor], x: Tensor) -> Any:

@@ -60,6 +60,7 @@ DOCUMENTED = (
     "dgbench.nn.episodes.hold_out",
     "dgbench.nn.episodes.require_batch_statistics",
     "dgbench.nn.episodes.trainable",
+    "dgbench.nn.episodes.twice_differentiable",
     "dgbench.nn.episodes.with_gradient",
     "dgbench.nn.fitted.Fitted",
     "dgbench.nn.fitted.sample_rows",
