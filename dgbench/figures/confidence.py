@@ -31,8 +31,8 @@ class Confidence:
     def of(cls, seeds: Sequence[Predictions]) -> "Confidence":
         pooled = np.concatenate([answers(seed.logits, seed.labels) for seed in seeds], axis=1)
         counts, stated, accuracy = reliability(*pooled)
-        bins = (100 * values[counts >= _FEWEST] for values in (counts / counts.sum(), stated, accuracy))
-        return cls(*bins, risk=np.mean([_risk(seed) for seed in seeds], axis=0))
+        shares, stated, accuracy = (100 * each[counts >= _FEWEST] for each in (counts / counts.sum(), stated, accuracy))
+        return cls(shares, stated, accuracy, np.mean([_risk(seed) for seed in seeds], axis=0))
 
 
 def _risk(seed: Predictions) -> np.ndarray:

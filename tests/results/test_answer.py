@@ -27,7 +27,9 @@ def test_a_lead_that_may_be_luck_leaves_the_baseline_the_choice(runs):
     runs.row("bn", *BASE.tolist())
     runs.row("lucky", *(BASE + NOISY).tolist())
     found = answered()
-    assert found.choice == "ERM with ResNet-18" and "no other row clearly beats it" in found.reason
+    assert (
+        found.choice == "ERM with ResNet-18" and "lucky with ResNet-18 is ahead, but that may be chance" in found.reason
+    )
     assert [(line.name, line.to_best) for line in found.lines] == [
         ("lucky", "the best"),
         ("ERM", "not distinguishable"),

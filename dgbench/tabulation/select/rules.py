@@ -36,7 +36,7 @@ class Selector:
         if select not in get_args(Select):
             raise unknown("selection rule", select, get_args(Select))
         helpers = (run for run in runs if select == "leave-one-out" and run.spec.role == "helper")
-        by_trial = {(_trial_key(run.spec), run.spec.sources): run for run in helpers}
+        by_trial: dict[Hashable, Run] = {(_trial_key(run.spec), run.spec.sources): run for run in helpers}
         return cls(select, metric, by_trial, folders={run.id: run.folder for run in runs})
 
     @property

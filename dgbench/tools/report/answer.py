@@ -89,7 +89,10 @@ def _reason(found: Ranking) -> str:
         return "It is the baseline. The rows that clearly beat it have runs that diverged."
     if all(test.p is None for test in tests):
         return "It is the baseline, and no other row could be tested against it. Train more seeds with sweep --seeds."
-    return "It is the baseline, and no other row clearly beats it."
+    best, reason = found.rows[0], "It is the baseline, and no other row clearly beats it."
+    if best is found.baseline:
+        return reason
+    return f"{reason} {_name(best.row, table)} is ahead, but that may be chance; more seeds would tell."
 
 
 def _line(each: Ranked, found: Ranking, footnotes: list[str]) -> Line:
