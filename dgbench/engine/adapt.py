@@ -1,6 +1,5 @@
 """Running an adaptation plugin on a model. It reads a site's images, so its scores are no generalisation results."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,9 @@ from torch import Tensor
 from dgbench import brackets, options
 from dgbench.adaptation import Adaptation
 from dgbench.data.feed.batches import Feed, Pool, Samples
-from dgbench.data.feed.randomness import derive_seed, generator
+from dgbench.data.feed.randomness import derive_seed
 from dgbench.engine.device import Device, cuda_settings
-from dgbench.engine.predict import predict_batches, predict_rows, reported
+from dgbench.engine.predict import Shuffle, predict_batches, predict_rows, reported
 from dgbench.errors import UserError
 from dgbench.method import Batch, Method
 from dgbench.plugins import Plugin, Registry
@@ -90,23 +89,17 @@ class SiteImages:
         update: Update | None = None,
         labelled: tuple[Pool, Protocol] | None = None,
     ) -> None:
-        self._task, self._normalise = method.task, innermost(method).backbone.normalise
-        self._samples, self._batch_size, self._update, self._feed = samples, batch_size, update, None
-        # Rows are often sorted by class, and a batch of one class has useless statistics.
-        self.order = generator(method.task.seed, "adapt").permutation(len(rows))
-        self._rows = rows[self.order]
+        self._samples, self._rows, self._update, self._feed = samples, rows, update, None
+        self.shuffle = Shuffle(method, len(rows), batch_size)
         if labelled:
-            protocol = replace(labelled[1], batch_size=batch_size)
-            self._feed = Feed([labelled[0]], None, protocol, method.task.seed, self._normalise)
+            protocol, normalise = replace(labelled[1], batch_size=batch_size), innermost(method).backbone.normalise
+            self._feed = Feed([labelled[0]], None, protocol, method.task.seed, normalise)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def batches(self) -> Iterator[Tensor]:
-        """Of nearly equal size: a last one of a few images would have poor statistics, and count as much."""
-        parts = np.array_split(self._rows, math.ceil(len(self) / self._batch_size))
-        batches = (torch.cat(list(self._samples.plain(part, self._task.image_size, self._normalise))) for part in parts)
-        return reported(batches, self._update)
+        return reported(self.shuffle.batches(self._samples, self._rows), self._update)
 
     def draw(self, step: int) -> Batch:
         if not self._feed:
@@ -138,9 +131,7 @@ def predict_adapted(
         adapt_weights(chosen, method, forward, site, device)
         return predict_rows(method, forward, samples, rows, update)
     step = _started(chosen, method, forward, site, device).step
-    logits, observed = predict_batches(method, step, site.batches(), samples.device)
-    back = torch.from_numpy(site.order.argsort())
-    return logits[back], {name: values[back] for name, values in observed.items()}
+    return site.shuffle.undone(*predict_batches(method, step, site.batches(), samples.device))
 
 
 def _started(chosen: Chosen, method: Method, forward: Forward, site: SiteImages, device: Device) -> Adaptation:

@@ -1,5 +1,6 @@
 """Running a method over stored images. This is always in float32, so a score does not depend on --precision."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,11 +11,37 @@ import torch
 from torch import Tensor
 
 from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.randomness import generator
 from dgbench.engine.device import cuda_settings
 from dgbench.method import Method
 from dgbench.method.logs import LOGGED
 from dgbench.plumbing.progress import Update
 from dgbench.wrapper import a_wrapper_overrides, innermost
+
+
+class Shuffle:
+    """A seeded order of `count` images, since they are often sorted by class, and such a batch gives its class away.
+
+    `parts` are positions, of nearly equal number: a last batch of a few images would have poor statistics.
+    """
+
+    def __init__(self, method: Method, count: int, batch_size: int) -> None:
+        self._size, self._normalise = method.task.image_size, innermost(method).backbone.normalise
+        self._order = generator(method.task.seed, "adapt").permutation(count)
+        self.parts = np.array_split(self._order, math.ceil(count / batch_size)) if count else []
+
+    def batches(self, samples: Samples, rows: np.ndarray) -> Iterator[Tensor]:
+        return (torch.cat(list(samples.plain(rows[part], self._size, self._normalise))) for part in self.parts)
+
+    def undone(self, logits: Tensor, observed: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        back = torch.from_numpy(self._order.argsort())
+        return logits[back], {name: values[back] for name, values in observed.items()}
+
+
+def context_size(method: Method) -> int | None:
+    """The most images in a test batch, if the method or a wrapper declares that its predictions depend on them."""
+    parts = (part for part in method.modules() if isinstance(part, Method) and part.adapts_in_predict)
+    return min((part.test_batch_size for part in parts), default=None)
 
 
 def predict_rows(
@@ -25,6 +52,10 @@ def predict_rows(
     update: Update | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The rows' logits, and what the method observed of each row, on the CPU."""
+    if size := context_size(method):
+        shuffle = Shuffle(method, len(rows), size)
+        batches = reported(shuffle.batches(samples, rows), update)
+        return shuffle.undone(*predict_batches(method, forward, batches, samples.device))
     batches = samples.plain(rows, method.task.image_size, innermost(method).backbone.normalise)
     return predict_batches(method, forward, reported(batches, update), samples.device)
 

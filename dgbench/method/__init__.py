@@ -79,7 +79,8 @@ class Method(Logs):
         fixed_features: It trains on features computed once: the pretrained backbone's, or without one the pixels.
         adapts: It reads the target's images without labels, in `batch.unlabelled`. Its runs get tables of their own.
         adapts_in_predict: Its answer for one test image depends on the others, by their batch or by what it keeps.
-            Its scores get tables of their own, as do those of any method that scoring finds to adapt.
+            Its scores get tables of their own, as do those of any method that scoring finds to adapt. Each batch that
+            it predicts is a seeded, shuffled draw from one domain, of at most `test_batch_size` images.
         from_memory: It follows its paper, at least in part, without the text or the authors' code to confirm it.
             Tables say so in a footnote. Say in the docstring which parts are unconfirmed.
         compiles: Its `loss` reads only tensors and constants, never `trainer`, so `torch.compile` makes one graph.
@@ -106,6 +107,8 @@ class Method(Logs):
     from_memory: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
     descends_loss: ClassVar[bool] = False
+    test_batch_size: int = 64
+    """For a method that declares `adapts_in_predict`. It may be set in `setup`."""
     reported_shares: ClassVar[tuple[Shares, ...]] = ()
     """The diagnostics and observations that a report draws, by target and source."""
 

@@ -1,5 +1,7 @@
 """A finished run as a module. It needs the run's folder and its method, but no data and no pretrained weights."""
 
+import logging
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from dgbench.data.feed import augment
 from dgbench.data.files.images import FULL_RANGE, Unreadable, ValueRange, decode, tolerating
 from dgbench.engine import model
+from dgbench.engine.predict import context_size
 from dgbench.engine.provenance import with_plugins_of
 from dgbench.errors import UserError
 from dgbench.method import Method
@@ -16,6 +19,8 @@ from dgbench.results.store import RunFolder, find_finished
 from dgbench.spec import RunSpec
 from dgbench.workspace import PathLike, Workspace
 from dgbench.wrapper import innermost
+
+log = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):
@@ -74,7 +79,7 @@ def load(run: PathLike, *, workspace: Workspace | None = None) -> Classifier:
 
         classifier = dgbench.load("3f2a").to("cuda")
 
-    It needs neither the data nor the pretrained weights.
+    It needs neither the data nor the pretrained weights. It warns of a method that adapts to its batch, such as `arm`.
 
     Args:
         run: The run's id, a unique prefix of it, or its folder.
@@ -86,7 +91,19 @@ def load(run: PathLike, *, workspace: Workspace | None = None) -> Classifier:
     with torch.random.fork_rng(devices=[]):  # building a method seeds torch, which is the caller's here
         workspace = with_plugins_of(record.spec, workspace, ["methods"], folder, record.code)
         method = model.load(folder, record, record.selected, workspace.registry)
+    if warning := batch_warning(method):
+        log.warning("%s %s", record.spec.name, warning)
     return Classifier(method, record, folder).eval()
+
+
+def batch_warning(method: Method) -> str | None:
+    """What the user of a method that declares `adapts_in_predict` must know, to follow its name."""
+    if size := context_size(method):
+        return (
+            "adapts to the images that it is given together, so one image's label depends on the others. "
+            f"Its scores hold for shuffled batches of about {size} images from one domain, and not for single images."
+        )
+    return None
 
 
 def value_range(spec: RunSpec) -> ValueRange:

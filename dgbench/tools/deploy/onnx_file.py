@@ -15,11 +15,12 @@ import numpy as np
 import torch
 
 from dgbench.data.files.images import draft_side
+from dgbench.engine.predict import context_size
 from dgbench.errors import Unsupported, UserError, first_line, unknown
 from dgbench.plumbing import extras
 from dgbench.plumbing.files import user_path, write_bytes
 from dgbench.plumbing.version import __version__
-from dgbench.tools.deploy.classifier import Classifier, load, value_range
+from dgbench.tools.deploy.classifier import Classifier, batch_warning, load, value_range
 from dgbench.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
@@ -115,6 +116,9 @@ def _convert(classifier: Classifier) -> bytes:
         temperature=str(record.temperature or 1.0),
         adapted_to=json.dumps(list(dict.fromkeys(site.name for site in record.spec.sites))),
     )
+    if size := context_size(classifier.method):
+        model.doc_string += f"\n{record.spec.name} {batch_warning(classifier.method)}"
+        model.metadata_props["context_size"] = str(size)
     return program.model_proto.SerializeToString()
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from dgbench.data.feed.batches import Samples
+from dgbench.data.files.hashes import hash_files
 from dgbench.data.files.images import Unreadable, fitted, loaded, tolerating
 from dgbench.data.files.looks import Look
 from dgbench.data.files.parallel import in_parallel
@@ -20,7 +21,7 @@ from dgbench.data.index import pixel_flaws
 from dgbench.data.own.walk import images_below
 from dgbench.engine import model
 from dgbench.engine.device import Runtime, explaining_out_of_memory
-from dgbench.engine.predict import predict_rows
+from dgbench.engine.predict import Shuffle, context_size, predict_rows
 from dgbench.metrics import log_probabilities
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import legible, user_path
@@ -108,32 +109,46 @@ def predict(
     spec = classifier.record.spec
     given = [user_path(path) for path in each_path(paths)]
     files = [file for path in given for file in _files(path)]
-    at_a_time = max(1, _BYTES_AT_A_TIME // (3 * math.prod(spec.conditions.cache_size)))
-    predictions: list[Prediction] = []
+    parts = _parts(classifier, files, workspace.cache)
+    predictions: dict[int, Prediction] = {}
     deep: list[Look] = []
     with (
         explaining_out_of_memory(),
         model.naming(spec.name),
         progress.task("Predicting", len(files)) as update,
         tolerating(truncated=False),
-        in_parallel(partial(_decode, spec), files) as decoded,
+        in_parallel(partial(_decode, spec), (files[place] for part in parts for place in part)) as decoded,
     ):
-        while images := list(islice(decoded, at_a_time)):
+        for part in parts:
+            images = list(islice(decoded, len(part)))
             deep += [image.look for image in images if image.look.values]
-            for prediction in _label(classifier, images, device, probabilities, threshold):
+            labelled = _label(classifier, images, device, probabilities, threshold)
+            for place, prediction in zip(part, labelled, strict=True):
                 if prediction.error:
                     log.warning("No label for %s: %s.", legible(str(prediction.path)), prediction.error)
-                predictions.append(prediction)
+                predictions[place] = prediction
             update(len(predictions))
     for message in pixel_flaws.out_of_range(legible(some(given)), deep, value_range(spec)):
         log.warning("%s", message)
-    if threshold is not None and (answered := [each for each in predictions if not each.error]):
+    if threshold is not None and (answered := [each for each in predictions.values() if not each.error]):
         kept = sum(not each.abstained for each in answered)
         log.info(
             "Coverage here is %s: labelled %s of %s, and abstained on %s.",
             *(f"{kept / len(answered):.1%}", f"{kept:,}", count(len(answered), "image"), f"{len(answered) - kept:,}"),
         )
-    return predictions
+    return [predictions[place] for place in range(len(files))]
+
+
+def _parts(classifier: Classifier, files: list[Path], cache: Path) -> list[list[int]]:
+    """The positions of the files that are labelled together."""
+    if size := context_size(classifier.method):
+        # Scoring's batches: its images are in the order of their hashes, which no name or folder changes.
+        hashes = hash_files(files, cache, "predict")
+        found = sorted((each, place) for place, each in enumerate(hashes) if isinstance(each, str))
+        parts = [[found[i][1] for i in part] for part in Shuffle(classifier.method, len(found), size).parts]
+        return parts + [[place] for place, each in enumerate(hashes) if not isinstance(each, str)]
+    size = max(1, _BYTES_AT_A_TIME // (3 * math.prod(classifier.record.spec.conditions.cache_size)))
+    return [list(range(start, min(start + size, len(files)))) for start in range(0, len(files), size)]
 
 
 def _files(path: Path) -> list[Path]:
