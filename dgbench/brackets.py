@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dgbench.options import show
+from dgbench.plumbing.names import run_together
 
 BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _BETWEEN_NAMES = re.compile(r",(?![^\[]*\])")
 _BETWEEN_OPTIONS = re.compile(r",(?=[^,=]*=)")  # other commas are within a list
+_BEFORE_WRAPPER = re.compile(r"\+(?=\s*[^+\s])")  # other pluses are a title's, as in ERM++
 
 
 class Name(NamedTuple):
@@ -22,10 +24,16 @@ class Name(NamedTuple):
         return self.method.lower() == method and own == theirs
 
     def without(self, aliases: Mapping[str, str]) -> "Name":
-        """With the method's and the wrappers' own names."""
+        """With the method's and the wrappers' own names. Failing an exact alias, - and _ do not count."""
         whole = self.method.lower()  # a title may have a plus in it
-        parts = [whole] if whole in aliases else [part.strip() for part in whole.split("+")]
-        return self._replace(method="+".join(aliases.get(part, part) for part in parts))
+        loose = {run_together(alias): name for alias, name in aliases.items()}
+        given = [whole] if whole in aliases else parts(whole)
+        return self._replace(method="+".join(aliases.get(p) or loose.get(run_together(p), p) for p in given))
+
+
+def parts(name: str) -> list[str]:
+    """The method and the wrappers in a name such as `dson+swad`."""
+    return [part.strip() for part in _BEFORE_WRAPPER.split(name)]
 
 
 def parse(text: str) -> Name | None:

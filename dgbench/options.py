@@ -88,6 +88,27 @@ def flatten(options: Any) -> dict[str, Any]:
     return flat
 
 
+def described(options: Any) -> dict[str, str]:
+    """In words, the values that each dotted key takes, and those that a search draws."""
+    found = {}
+    for field in dataclasses.fields(options):
+        if dataclasses.is_dataclass(value := getattr(options, field.name)):
+            found |= {f"{field.name}.{key}": text for key, text in described(value).items()}
+            continue
+        found[field.name] = f"It is {_expected(options, field)}."
+        if isinstance(search := field.metadata.get("search"), Choice):
+            found[field.name] += f" A search draws one of {', '.join(map(show, search.values))}."
+        elif search:
+            scale = ", on a log scale" if isinstance(search, LogUniform) else ""
+            found[field.name] += f" A search draws from {search.low:g} to {search.high:g}{scale}."
+    return found
+
+
+def _expected(options: Any, field: dataclasses.Field[Any]) -> str:
+    hint = _hints(options.__class__)[field.name]
+    return field.metadata.get("expected") or _describe(hint, field.metadata.get("bounds", {}))
+
+
 def changes(options: Any, base: Any = None) -> dict[str, Any]:
     """The JSON values that differ from `base`, or else from the defaults, by dotted key."""
     before = flatten(type(options)() if base is None else base)
@@ -153,7 +174,7 @@ def _replace(options: Any, values: Mapping[str, Any], kind: str, prefix: str) ->
             try:
                 new[field.name] = _convert(values[key], hint, field.metadata)
             except ValueError:
-                expected = field.metadata.get("expected") or _describe(hint, field.metadata.get("bounds", {}))
+                expected = _expected(options, field)
                 raise UserError(f"The {kind} '{key}' must be {expected}, not '{show(values[key])}'.") from None
     try:
         return dataclasses.replace(options, **new)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dgbench import options, protocols
+from dgbench import brackets, options, protocols
 from dgbench.data.catalogue import open_dataset
 from dgbench.data.download.damage import damage_error, find_damage
 from dgbench.data.feed.cache import is_cached, require_space
@@ -244,7 +244,7 @@ def check_sections(recipe: protocols.Recipe, dataset: Dataset, workspace: Worksp
 
 def find_methods(name: str, registry: Registry) -> list[Plugin]:
     """The method and then the wrappers in a name such as `dson+swad`."""
-    method, *wrappers = (registry.get("methods", part.strip()) for part in name.split("+"))
+    method, *wrappers = (registry.get("methods", part) for part in brackets.parts(name))
     if issubclass(method.cls, Wrapper):
         raise UserError(f"{method.name} goes around another method. Write METHOD+{method.name}.")
     for wrapper in wrappers:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from importlib import invalidate_caches
 from importlib.metadata import entry_points
+from inspect import cleandoc
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, TypeVar
@@ -20,6 +21,7 @@ from dgbench.plugins import scan
 from dgbench.plugins.code import Code
 from dgbench.plugins.titles import Title
 from dgbench.plumbing.files import digest, file_digest, user_path
+from dgbench.plumbing.names import run_together
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +58,14 @@ class Plugin:
         return self.file.parent == built_in_folder(self.kind)
 
     @property
+    def documentation(self) -> list[str]:
+        """The paragraphs of the class's docstring, and then those of its file's."""
+        texts = vars(self.cls).get("__doc__"), getattr(sys.modules.get(self.cls.__module__), "__doc__", None)
+        return [paragraph for text in texts if text for paragraph in cleandoc(text).split("\n\n")]
+
+    @property
     def summary(self) -> str:
-        """The first paragraph of the class's docstring, or else of its file's."""
-        text = vars(self.cls).get("__doc__") or getattr(sys.modules.get(self.cls.__module__), "__doc__", None) or ""
-        return " ".join(text.strip().split("\n\n")[0].split())
+        return " ".join("".join(self.documentation[:1]).split())
 
     def changed_files(self) -> list[Path]:
         """Those that it will read from the disk, and that are no longer what its version covers."""
@@ -274,6 +280,8 @@ class Registry:
         plugins = self.all(kind)
         matches = [plugin for plugin in plugins if name.lower() in (plugin.name, *plugin.aliases)]
         matches = matches or [plugin for plugin in plugins if name and name.lower() == plugin.title.text.lower()]
+        if kind == "methods" and not matches:  # not for data sets: DomainBed's RotatedMNIST is not rotated-mnist
+            matches = [each for each in plugins if run_together(name) in map(run_together, (each.name, *each.aliases))]
         if len(matches) > 1:
             raise UserError(f"'{name}' is registered by both {matches[0].file} and {matches[1].file}. Rename one.")
         if not matches:

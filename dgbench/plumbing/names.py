@@ -18,3 +18,8 @@ def fold(name: str) -> str:
 def fold_domain(name: str) -> str:
     """The form in which domains are compared: `Real World`, `real-world` and `real_world` are one."""
     return fold(name).replace(" ", "_").replace("-", "_")
+
+
+def run_together(name: str) -> str:
+    """The form in which `IB_ERM` is `ib-erm`, and `ANDMask` is `and-mask`."""
+    return fold_domain(name).replace("_", "")

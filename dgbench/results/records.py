@@ -250,6 +250,9 @@ class RunRecord:
     def other_names(self) -> dict[str, str]:
         return UNDECLARED_ALIASES if self.is_of_first_release() else self.aliases or {}
 
+    def all_names(self) -> dict[str, str]:
+        return {part: part for part in self.spec.name.split("+")} | self.other_names()
+
     def drawn(self) -> list[Shares]:
         """The diagnostics and observations to draw, if it has them."""
         return list({shares.name: shares for shares in (*UNDECLARED, *self.reported_shares)}.values())

@@ -156,7 +156,7 @@ class Results:
     def _is_of(self, record: RunRecord, name: naming.Name, part: StudyPart) -> bool:
         spec = replace(record.spec, searched={})
         titled = {title.text.lower(): key for key, title in titles.of_methods(spec.name, [record]).items()}
-        if name.without(titled | record.other_names()).method != spec.name:
+        if name.without(titled | record.all_names()).method != spec.name:
             return False
         shared = {key: value for key, value in part.set.items() if key not in spelling.conditions(part.set)}
         values = spec.resolved

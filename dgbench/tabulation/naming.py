@@ -38,7 +38,8 @@ def rows_named(table: Table, text: str) -> list[Row]:
         return name._replace(options=own).without(aliases).means(row.method, row.own_options)
 
     def aliases(row: Row) -> dict[str, str]:
-        return {title.text.lower(): part for part, title in row.titles.items()} | dict(row.aliases)
+        titled = {title.text.lower(): part for part, title in row.titles.items()}
+        return titled | {part: part for part in row.method.split("+")} | dict(row.aliases)
 
     key, _, value = text.rpartition("=")
     return (

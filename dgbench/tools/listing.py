@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dgbench import options, protocols
+from dgbench import brackets, options, protocols
 from dgbench.dataset import find_domain
 from dgbench.errors import UserError
 from dgbench.plugins import Plugin, Registry
@@ -18,9 +18,11 @@ Records = list[dict[str, Any]]
 _OF_RUNS = ("status", "method", "variant", "dataset", "protocol", "sources", "seed", "val_accuracy")
 
 
-def list_methods(registry: Registry) -> Records:
+def list_methods(registry: Registry, name: str | None = None) -> Records:
+    """All of them, or those in a name such as `dson+swad`."""
     from dgbench.wrapper import Wrapper
 
+    named = [registry.get("methods", part) for part in brackets.parts(name.removeprefix("+"))] if name else []
     return [
         {
             "name": plugin.name,
@@ -28,8 +30,12 @@ def list_methods(registry: Registry) -> Records:
             "wrapper": issubclass(plugin.cls, Wrapper),
             "options": options.flatten(plugin.cls.Options()),
             "description": plugin.summary,
+            "title": plugin.title.text,
+            "aliases": list(plugin.aliases),
+            "family": plugin.family,
+            "bibtex": plugin.title.bibtex,
         }
-        for plugin in registry.all("methods")
+        for plugin in named or registry.all("methods")
     ]
 
 
@@ -113,7 +119,7 @@ def _has(record: RunRecord, key: str, text: str) -> bool:
     spec = record.spec
     if key == "method":
         name = naming.parse(text)
-        name = name and name.without(record.other_names())
+        name = name and name.without(record.all_names())
         return bool(name and name.means(spec.name, spec.variant if name.options else {}))
     if key == "target":
         with suppress(UserError):  # it may be a domain of another run's data set

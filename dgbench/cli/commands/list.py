@@ -9,7 +9,6 @@ from dgbench.errors import UserError
 log = logging.getLogger(__name__)
 
 _SHOWN = {
-    "methods": ("name", "options", "description"),
     "datasets": ("name", "domains", "classes", "protocol", "downloaded", "tested_on", "description"),
     "protocols": ("name", "version", "description"),
     "studies": ("name", "datasets", "protocol", "description"),
@@ -26,12 +25,13 @@ _SHOWN = {
         "target_accuracy",
     ),
 }
-_WRAPPED = {"options": 34, "domains": 24, "tested_on": 18, "description": 60}
+_WRAPPED = {"domains": 24, "tested_on": 18, "description": 60}
 
 
 def command(
     *,
     kind: Annotated[Literal["methods", "datasets", "protocols", "studies", "runs"], Argument()],
+    name: Annotated[str | None, Argument(help="One method, to show with its options and its citation.")] = None,
     dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="Only the runs on this data set.")] = None,
     method: Annotated[str | None, Option(metavar="bn,dson", help="Only these methods' runs.")] = None,
     protocol: Annotated[str | None, Option(metavar="NAME", help="Only the runs under this protocol.")] = None,
@@ -52,8 +52,10 @@ def command(
     wanted |= {"seed": seed, "status": status}
     if (filters := [f"--{key}" for key, value in wanted.items() if value is not None]) and kind != "runs":
         raise UserError(f"{filters[0]} picks among runs, not {kind}. Leave it out, or use `dgbench list runs`.")
+    if name and kind != "methods":
+        raise UserError(f"Only `dgbench list methods` takes a name. Leave out '{name}'.")
     records = {
-        "methods": lambda: listing.list_methods(workspace.registry),
+        "methods": lambda: listing.list_methods(workspace.registry, name),
         "datasets": lambda: listing.list_datasets(workspace.registry, workspace.data),
         "protocols": listing.list_protocols,
         "studies": listing.list_studies,
@@ -61,6 +63,15 @@ def command(
     }[kind]()
     if as_json:
         print(to_json(records).decode(), end="")
+    elif kind == "methods" and name:
+        from dgbench.cli.method_text import in_full
+
+        print("\n\n\n".join(in_full(workspace.registry.get("methods", record["name"])) for record in records))
+    elif kind == "methods":
+        from dgbench.cli.method_text import by_family
+
+        print(by_family(workspace.registry.all("methods")))
+        log.info("\n`dgbench list methods NAME` shows one method's options and citation.")
     elif records:
         columns = _SHOWN[kind]
         records = list(map(_with_scores_as_text, records)) if kind == "runs" else records

@@ -1,10 +1,10 @@
 """DomainBed's logs number the domains and do not count the classes. These are the facts that they leave out."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dgbench.dataset import Domain
+from dgbench.plumbing.names import run_together
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ def _facts(name: str, domains: str, classes: int) -> Facts:
 
 def key(name: str) -> str:
     """The same for `OfficeHome` and `office-home`."""
-    return re.sub(r"[-_ ]", "", name.casefold())
+    return run_together(name)
 
 
 _KNOWN = [
