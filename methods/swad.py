@@ -65,8 +65,8 @@ def find_valley(losses: Sequence[float], tolerance: float, patience: int) -> Val
 
 @register("swad", version=1, title="SWAD", bibtex=BIBTEX, family="weight averaging and flatness")
 class SWAD(Averaging):
-    """However long the run, it holds three averages: of the `valley`, of the `tail` after it, and of the `current`
-    interval. They exist only during training, so the stored weights are no larger than the wrapped method's."""
+    # However long the run, it holds three averages: of the `valley`, of the `tail` after it, and of the `current`
+    # interval. They exist only during training, so the stored weights are no larger than the wrapped method's.
 
     @dataclass(frozen=True)
     class Options:

@@ -1,13 +1,14 @@
 """The papers' values as further rows of an ordinary table."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
 from dgbench import protocols
 from dgbench.dataset import Domain
 from dgbench.errors import UserError
+from dgbench.studies import domainbed
 from dgbench.studies.loading import load_study, names
 from dgbench.studies.schema import Study, StudyPart, StudyRow
 from dgbench.tabulation.table import AVERAGE, PUBLISHED, Heading, Published, Table, by
@@ -18,26 +19,41 @@ log = logging.getLogger(__name__)
 def with_published(tables: Sequence[Table]) -> list[Table]:
     """Each table with the rows that the papers have for its data set, sources, label noise and use of the target.
 
-    Where they have some for its backbone, those of other backbones are left out.
+    Where they have some for its backbone, those of other backbones are left out. DomainBed's go with its protocol.
     """
-    if any(table.metric != "accuracy" for table in tables):
-        raise UserError("The papers publish only accuracy, so --published does not go with --metric. Give one.")
-    found = [replace(table, published=_rows_for(table.heading)) for table in tables]
+    _require_accuracy(table.metric for table in tables)
+    found = [replace(table, published=_of_domainbed(table) + _rows_for(table.heading)) for table in tables]
     if found and not any(table.published for table in found):
-        log.warning("Neither paper has values for these tables. `dgbench list studies` shows what they have.")
+        log.warning(
+            "No paper has values for these tables. DomainBed's are for its seven data sets under --protocol domainbed, "
+            "and `dgbench list studies` shows the others."
+        )
     return found
 
 
-def published_alone(dataset: str, metric: str = "accuracy") -> list[Table]:
-    """For a data set that has no table."""
-    parts = [part for _, part, _ in _catalogue() if part.dataset == dataset.lower()]
-    if not parts:
+def published_alone(
+    dataset: str, metric: str = "accuracy", protocol: str | None = None, select: str = "source"
+) -> list[Table]:
+    """For a data set that has no table. DomainBed's rows stand alone under its protocol, or if there are no others."""
+    dataset, conditions = dataset.lower(), "with all other domains as sources"
+    parts = [part for _, part, _ in _catalogue() if part.dataset == dataset]
+    theirs = domainbed.domains_of(dataset) if protocol == domainbed.PROTOCOL or not parts else ()
+    if not (theirs or parts):
         return []
-    domains, conditions = tuple(map(Domain, parts[0].domains)), "with all other domains as sources"
-    heading = Heading(
-        dataset=parts[0].dataset, domains=domains, protocol=PUBLISHED, conditions=conditions, selection=""
-    )
-    return with_published([Table(heading, [], metric, "source")])
+    domains = theirs or tuple(map(Domain, parts[0].domains))
+    heading = Heading(dataset=dataset, domains=domains, protocol=PUBLISHED, conditions=conditions, selection="")
+    _require_accuracy([metric])
+    table = Table(heading, [], metric, select if theirs else "source")
+    return [replace(table, published=domainbed.rows_for(table))] if theirs else with_published([table])
+
+
+def _require_accuracy(metrics: Iterable[str]) -> None:
+    if set(metrics) - {"accuracy"}:
+        raise UserError("The papers publish only accuracy, so --published does not go with --metric. Give one.")
+
+
+def _of_domainbed(table: Table) -> tuple[Published, ...]:
+    return domainbed.rows_for(table) if table.heading.imported or table.heading.protocol == domainbed.PROTOCOL else ()
 
 
 @cache

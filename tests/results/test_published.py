@@ -47,7 +47,7 @@ def test_without_runs_and_for_other_metrics(runs, cli):
     result = cli("table", "pacs", "--published", "--metric", "macro-f1")
     assert result.code == 2 and "only accuracy" in result.err
     runs.row("bn", [1, 2, 3])
-    assert "Neither paper has values" in cli("table", "toy", "--published").err
+    assert "No paper has values" in cli("table", "toy", "--published").err
 
 
 def test_a_row_that_the_paper_repeats_is_shown_once(cli):

@@ -93,7 +93,8 @@ def command(
 
         with_runs = {table.heading.dataset for table in found}
         others = dict.fromkeys(name.lower() for name in datasets if name.lower() not in with_runs)
-        shown = with_published(found) + [table for name in others for table in published_alone(name, metric)]
+        alone = [table for name in others for table in published_alone(name, metric, protocol, select)]
+        shown = with_published(found) + alone
     if explain is not None:
         text = provenance.explain(found, explain, format)
     elif settings:

@@ -53,6 +53,11 @@ def is_among(dataset: str, names: Iterable[str]) -> bool:
     return not {key(dataset), key(name_of(dataset))}.isdisjoint(map(key, names))
 
 
+def domains_of(name: str) -> tuple[Domain, ...]:
+    """By our name of the data set."""
+    return next((known.domains for known in _BY_KEY.values() if known.name == name), ())
+
+
 def facts(dataset: str, environments: int) -> Facts:
     """A fork's own data set, or one whose number of domains it changed, keeps the names of the log."""
     known = _BY_KEY.get(key(dataset))
