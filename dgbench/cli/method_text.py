@@ -15,7 +15,6 @@ from dgbench.wrapper import Wrapper
 
 _WIDTH = 79
 _NAME_WIDTH = 13
-_NO_FAMILY = "other methods"
 
 
 def by_family(plugins: Sequence[Plugin]) -> str:
@@ -24,7 +23,8 @@ def by_family(plugins: Sequence[Plugin]) -> str:
     for family in dict.fromkeys([*FAMILIES, *sorted({plugin.family for plugin in plugins} - {""}), ""]):
         if members := [plugin for plugin in plugins if plugin.family == family]:
             lines = [_entry(plugin) for plugin in sorted(members, key=_is_wrapper)]
-            blocks.append("\n".join([_capital(family or _NO_FAMILY), *lines]))
+            heading = family[:1].upper() + family[1:] or "Other methods"
+            blocks.append("\n".join([heading, "-" * len(heading), *lines]))
     return "\n\n".join(blocks)
 
 
@@ -44,8 +44,8 @@ def in_full(plugin: Plugin) -> str:
 
 
 def _entry(plugin: Plugin) -> str:
-    lead = f"  {_written(plugin):{_NAME_WIDTH}}  "
-    return _filled(plugin.summary, lead, " " * (_NAME_WIDTH + 4)) or lead.rstrip()
+    lead = f"{_written(plugin):{_NAME_WIDTH}}  "
+    return _filled(plugin.summary, lead, " " * (_NAME_WIDTH + 2)) or lead.rstrip()
 
 
 def _options(plugin: Plugin) -> Iterator[str]:
@@ -81,10 +81,6 @@ def _paragraph(text: str) -> str:
 def _filled(text: str, first: str = "", rest: str = "") -> str:
     words = " ".join(text.split())
     return textwrap.fill(words, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def _is_wrapper(plugin: Plugin) -> bool:

@@ -287,3 +287,11 @@ sys.exit("torch" in sys.modules)
         [sys.executable, "-c", script], env=subprocess_environment(), capture_output=True, text=True
     )
     assert result.returncode == 0 and "62.5" in result.stdout, result.stderr
+
+
+def test_an_imported_row_keeps_its_name_answers_to_ours_and_gets_the_published_rows(sweep, load, cli):
+    sweep("a", line(0, at(0.3), algorithm="IB_ERM"))
+    assert load().code == 0
+    records = cli("table", "colored-mnist", "--methods", "ib-erm", "--published", "--format", "json").json
+    found = {(r["protocol"], r["method"]): r["mean"] for r in records if r["target"] == "minus90"}
+    assert (found["imported", "ib_erm"], found["published", "bn"]) == pytest.approx((30, 10))

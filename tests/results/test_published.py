@@ -1,9 +1,15 @@
 """`table --published`."""
 
 import re
+from collections import defaultdict
 from itertools import groupby
+from statistics import fmean
+
+import pytest
 
 from dgbench.spec import DomainSpec
+from dgbench.studies.published import published_alone
+from dgbench.tabulation.table import AVERAGE
 
 PACS = {"dataset": "pacs", "domains": ("art_painting", "cartoon", "photo", "sketch")}
 
@@ -69,3 +75,46 @@ def test_a_data_set_without_runs_keeps_them_beside_one_with_runs(runs, cli):
 def test_other_domains_under_the_same_name_get_none(runs, cli):
     runs.row("bn", [1, 2, 3], dataset="pacs")
     assert published(cli) == []
+
+
+def of_domainbed(cli, dataset, *flags):
+    records = cli("table", dataset, "--published", "--format", "json", *flags).json
+    return {(r["method"], r["target"]): r["mean"] for r in records if "Gulrajani" in r["conditions"]}
+
+
+def test_domainbeds_rows_go_with_its_protocol_and_follow_the_selection(runs, cli):
+    runs.add("bn", "sketch", 40, **PACS)
+    assert of_domainbed(cli, "pacs") == {}
+    runs.add("sn", "sketch", 40, **PACS, labels={"protocol": "domainbed"}, protocol={"backbone": "resnet50"})
+    found = of_domainbed(cli, "pacs")
+    assert [found["bn", target] for target in (*PACS["domains"], "average")] == [84.7, 80.8, 97.2, 79.3, 85.5]
+    assert len(found) == 14 * 5
+    assert of_domainbed(cli, "pacs", "--select", "oracle")["bn", "average"] == 86.7
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"sources": ["photo"]},
+        {"protocol": {"label_noise": 0.5}},
+        {"unlabelled": DomainSpec("sketch", "images of sketch")},
+        {"domains": ("sketch", "photo", "mine")},
+    ],
+)
+def test_another_task_under_that_protocol_gets_none_of_them(runs, cli, fields):
+    runs.add("bn", "sketch", 40, **PACS | fields, labels={"protocol": "domainbed"})
+    assert of_domainbed(cli, "pacs") == {}
+
+
+@pytest.mark.parametrize(
+    ("select", "averages"), [("source", [66.6, 67.5]), ("leave-one-out", [63.2, 65.0]), ("oracle", [68.7, 69.2])]
+)
+def test_domainbeds_cells_give_its_averages_over_the_data_sets(workspace, select, averages):
+    means = defaultdict(list)
+    for name in ("colored-mnist", "rotated-mnist-70k", "vlcs", "pacs", "office-home", "terra-incognita", "domainnet"):
+        (table,) = published_alone(name, protocol="domainbed", select=select)
+        domains = workspace.registry.get("datasets", name).cls.domains
+        for row in table.published:
+            means[row.method].append(fmean(row.values[domain.name] for domain in domains))
+            assert row.values[AVERAGE] == pytest.approx(means[row.method][-1], abs=0.1)
+    assert [fmean(means[method]) for method in ("bn", "coral")] == pytest.approx(averages, abs=0.1)
