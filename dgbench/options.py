@@ -90,7 +90,7 @@ def flatten(options: Any) -> dict[str, Any]:
 
 def described(options: Any) -> dict[str, str]:
     """In words, the values that each dotted key takes, and those that a search draws."""
-    found = {}
+    found: dict[str, str] = {}
     for field in dataclasses.fields(options):
         if dataclasses.is_dataclass(value := getattr(options, field.name)):
             found |= {f"{field.name}.{key}": text for key, text in described(value).items()}

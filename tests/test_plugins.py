@@ -70,6 +70,16 @@ def test_a_name_clash_names_both_files(cli, tmp_path):
     assert result.code == 2 and "dson.py" in result.err and "plugin.py" in result.err
 
 
+def test_a_plugin_keeps_a_name_that_a_later_built_in_has_too(cli, tmp_path):
+    plugin = write_plugin(tmp_path / "code", '@register("mmd", version=7)\nclass Mine(Method): ...')
+    result = cli("train", "mmd", *TINY_FLAGS, "--source", "chalk,neon", "--target", "ink", "--json", "--plugin", plugin)
+    assert result.json["version"] == "7" and result.err.count("rename yours") == 1
+    assert cli("eval", result.json["run"], "--target", "pastel", "--json").json["version"] == "7"
+    version = Workspace().registry.get("methods", "mmd").version
+    write_plugin(tmp_path / "code", f'@register("mmd", version={version})\nclass Mine(Method): ...')
+    assert "registered by both" in cli(*TRAIN, "mmd", "--plugin", plugin).err
+
+
 def test_an_edited_plugin_makes_a_new_run_and_the_table_keeps_both(cli, tmp_path):
     plugin = tmp_path / "mine.py"
     plugin.write_text(MEAN_MATCH)

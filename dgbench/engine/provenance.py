@@ -52,8 +52,10 @@ def with_plugins_of(
         wanted = [source for source in recorded if needs.keys() & source.manifest.versions]
         if wanted:
             workspace = with_code(workspace, workspace.plugins, [sources.stored_code(each, results) for each in wanted])
+    not_built_in = {key for source in recorded for key in source.manifest.versions}
     for plugin in (plugin for kind in kinds for plugin in workspace.registry.all(kind)):
-        needs.pop(plugin.key, None)
+        if not (plugin.built_in and plugin.key in not_built_in):
+            needs.pop(plugin.key, None)
     hints = [Path(path) for path in spec.labels.plugin_paths]
     if not needs or workspace.registry.failures.keys() & {*hints, *map(sources.entry_of, recorded)}:
         return workspace  # the registry says why a plugin failed to import

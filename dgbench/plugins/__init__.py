@@ -22,6 +22,7 @@ from dgbench.plugins.code import Code
 from dgbench.plugins.titles import Title
 from dgbench.plumbing.files import digest, file_digest, user_path
 from dgbench.plumbing.names import run_together
+from dgbench.plumbing.notices import say_once
 
 log = logging.getLogger(__name__)
 
@@ -234,6 +235,11 @@ def built_in_dataset(name: str) -> Plugin | None:
     return next((plugin for plugin in _load_built_in(file) if plugin.name == name), None) if file else None
 
 
+@cache
+def _reserved() -> list[str]:
+    return Path(__file__).with_name("reserved.txt").read_text(encoding="utf-8").splitlines()
+
+
 def plugin_files(paths: Iterable[Path]) -> list[Path]:
     files: list[Path] = []
     for path in paths:
@@ -252,6 +258,7 @@ class Registry:
     def __init__(self, paths: Iterable[Path] = (), frozen: Iterable[Code] = ()) -> None:
         self._paths, self._frozen = tuple(paths), tuple(frozen)
         self._built_in: dict[Kind, list[Plugin]] = {"metrics": []}  # ours are in `METRICS`, and have no folder
+        self._said: set[str] = set()
         self.failures: dict[Path, str] = {}
         """Why each plugin that failed to import did so."""
 
@@ -271,10 +278,23 @@ class Registry:
                 map(Code, sorted(built_in_folder(kind).glob("*.py"))), lambda code: _load_built_in(code.entry)
             )
         replaced = {key for code in self._frozen for key in code.versions}
-        present = [*self._built_in[kind], *self.from_paths, *_registered]
+        own = [*self.from_paths, *_registered]
+        present = [*(plugin for plugin in self._built_in[kind] if not self._gives_way(plugin, own)), *own]
         plugins = [*(plugin for plugin in present if plugin.key not in replaced), *self._from_frozen]
         unique = {(plugin.name, plugin.file): plugin for plugin in plugins if plugin.kind == kind}
         return sorted(unique.values(), key=lambda plugin: plugin.name)
+
+    def _gives_way(self, built_in: Plugin, own: Iterable[Plugin]) -> bool:
+        """A plugin may be older than the built-in of its name. Two methods of one version would share their runs."""
+        for plugin in own:
+            if plugin.kind == built_in.kind and built_in.name in (plugin.name, *plugin.aliases):
+                twins = (plugin.kind, plugin.name, plugin.version) == ("methods", built_in.name, built_in.version)
+                if twins or plugin.file == built_in.file or built_in.key in _reserved():
+                    return False
+                notice = f"'{built_in.name}' means your {plugin.file}. To use the built-in of that name, rename yours."
+                say_once([notice], self._said)
+                return True
+        return False
 
     def get(self, kind: Kind, name: str) -> Plugin:
         plugins = self.all(kind)
