@@ -38,10 +38,13 @@ def mix_style(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
 
 
 def mix_ranks(x: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-    """As `mix_style`, for each value and the partner's of the same rank. The gradient is that of the identity."""
-    values, places = x.detach().flatten(2).sort(stable=True)
-    change = (1 - shares.view(-1, 1, 1).to(x.dtype)) * (values[partners] - values)
-    return x + torch.empty_like(change).scatter_(2, places, change).view(x.shape)
+    """As `mix_style`, for each value and the partner's of the same rank.
+
+    An image's own values get the whole gradient, whatever their share, and the partner's get their share of it too.
+    """
+    values, places = x.flatten(2).sort(stable=True)
+    change = (1 - shares.view(-1, 1, 1).to(x.dtype)) * (values.index_select(0, partners) - values.detach())
+    return x + torch.zeros_like(change).scatter(2, places, change).view(x.shape)
 
 
 @register("mixstyle", version=1, title="MixStyle", bibtex=BIBTEX, family="augmentation and style")

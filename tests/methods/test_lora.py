@@ -82,7 +82,9 @@ def test_a_run_is_scored_predicts_and_exports(on_a_transformer, tmp_path, monkey
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     onnxruntime = pytest.importorskip("onnxruntime")
     images = write_images(tmp_path / "images", count=6)
-    (outcome,) = dgbench.run(tiny("lora", on_a_transformer | {"rate": 30}, dataset=str(images), target="west"))
+    (outcome,) = dgbench.run(
+        tiny("lora", on_a_transformer | {"rate": 30}, dataset=str(images), target=None, source="north,south")
+    )
     (tmp_path / "model.safetensors").unlink()
     right = [found.label == found.path.parent.name for found in dgbench.predict(outcome.run, images / "west")]
     (scored,) = dgbench.evaluate(outcome.run, "west")

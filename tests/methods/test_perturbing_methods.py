@@ -20,13 +20,13 @@ def module_of(method):
     return sys.modules[type(method).__module__]
 
 
-def test_efdmix_blends_values_of_equal_rank_and_passes_the_gradient_on():
+def test_efdmix_blends_values_of_equal_rank_and_passes_the_gradient_to_both_images():
     x = torch.tensor([[[3, 1, 2, 0], [0, 0, 5, 1]], [[10, 40, 30, 20], [8, 6, 4, 2]]]).view(2, 2, 2, 2).float()
     x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
     mixed = make_method("efdmix").mix(x, torch.tensor([1, 0]), torch.tensor([0.5, 0.0]))
     assert mixed.flatten(2).tolist() == [[[21.5, 10.5, 16, 5], [1, 2, 6.5, 3.5]], [[0, 3, 2, 1], [5, 1, 0, 0]]]
-    weights = torch.randn(x.shape)
-    assert torch.autograd.grad(mixed, x, weights)[0].equal(weights)
+    (slope,) = torch.autograd.grad(mixed[0, 0, 0, 0], x)  # the 3, which met the 40
+    assert slope.flatten(2).tolist() == [[[1, 0, 0, 0], [0] * 4], [[0, 0.5, 0, 0], [0] * 4]]
 
 
 def test_dsu_follows_the_equations_with_gradients_through_the_statistics():
