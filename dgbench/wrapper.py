@@ -63,14 +63,11 @@ class Wrapper(Method):
 
     def require_one_loss(self) -> None:
         """Raise `Unsupported` unless each step within is one update from `loss`. Call it in `setup`."""
-        remedy = f"Train it without +{self.name}."
-        if (optimizers := list(self.inner.optimizers())) != ["main"]:
-            how = f"has optimisers of its own ({', '.join(optimizers)})" if optimizers else "takes no gradient step"
-            raise Unsupported(f"needs one loss for one optimiser, and {innermost(self).name} {how}. {remedy}")
         for part in _parts(self.inner):
             if type(part).step not in (Method.step, Wrapper.step) and not part.descends_loss:
                 raise Unsupported(
-                    f"needs a step that just descends one loss, and {part.name} forms its own update. {remedy}"
+                    f"needs each step to be one update from one loss, and {part.name} trains in a way of its own. "
+                    f"Train it without +{self.name}."
                 )
 
     def step_around_loss(self, batch: Batch, around: Callable[[Callable[[Batch], Tensor], Batch], Tensor]) -> Tensor:

@@ -51,10 +51,10 @@ class DANN(Method):
         gradient_penalty: float = option(0.0, min=0)
         """The weight, in Q's loss, of the squared gradient of an image's loss with respect to what Q reads."""
 
-    descends_loss = True
     options: Options
 
     def setup(self) -> None:
+        self.descends_loss = not self.options.alternate
         self.task.require_sources(2)
         self.backbone.require_trainable("aligns the features")
         if self.options.turns > 1 and not self.options.alternate:

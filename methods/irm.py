@@ -57,7 +57,6 @@ class IRM(Phased):
         rescale: bool = True
         """Divide the loss by λ when that is above 1."""
 
-    descends_loss = True
     options: Options
 
     def setup(self) -> None:

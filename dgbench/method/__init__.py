@@ -106,7 +106,7 @@ class Method(Logs):
     adapts_in_predict: ClassVar[bool] = False
     from_memory: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
-    descends_loss: ClassVar[bool] = False
+    descends_loss: bool = False
     test_batch_size: int = 64
     """For a method that declares `adapts_in_predict`. It may be set in `setup`."""
     reported_shares: ClassVar[tuple[Shares, ...]] = ()

@@ -26,6 +26,7 @@ class Phased(Method):
 
     options: Any
     selects_early: ClassVar[bool] = False
+    descends_loss = True
 
     def milestones(self) -> tuple[float, ...]:
         """The fractions of the run at which the loss changes. By default, that is the option `anneal`."""

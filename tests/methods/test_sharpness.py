@@ -54,10 +54,10 @@ def test_statistics_and_observations_are_those_of_one_pass(name):
     assert not inner.head.weight.allclose(plain.head.weight)
 
 
-@pytest.mark.parametrize("name", ["irm", "ssn", "dann", "groupdro", "mldg", "dsu", "bn+tcl"])
+@pytest.mark.parametrize("name", ["irm", "eqrm", "fishr", "ssn", "dann", "groupdro", "mldg", "dsu", "bn+tcl"])
 def test_at_distance_0_it_is_the_method_itself(name):
     """So that method's reset or clipping, its random draws and its running state all stay as they are."""
-    settings = {"protocol.image_size": 16} | ({"anneal": 0.2} if name == "irm" else {})
+    settings = {"protocol.image_size": 16} | ({"anneal": 0.2} if name in ("irm", "eqrm", "fishr") else {})
     plain = stepper_of(tiny(name, settings), CPU)
     wrapped = stepper_of(tiny(f"{name}+sam", settings | {"sam.rho": 0}), CPU)
     for _ in range(2):
@@ -101,10 +101,10 @@ def test_it_stacks_with_swad_in_either_order():
 @pytest.mark.parametrize(
     ("name", "settings", "reason"),
     [
-        ("sagnet+sam", {}, r"sam needs one loss for one optimiser, and sagnet has optimisers of its own \(main, "),
-        ("dann+swad+sagm", {"alternate": True}, r"dann has optimisers of its own .* without \+sagm"),
-        ("dica+sam", {}, "dica takes no gradient step"),
-        ("bn+sam+sagm", {}, "sam forms its own update"),
+        ("sagnet+sam", {}, "sam needs each step to be one update from one loss, and sagnet trains in a way of its own"),
+        ("dann+swad+sagm", {"alternate": True}, r"dann trains in a way .* without \+sagm"),
+        ("dica+sam", {}, "dica trains in a way"),
+        ("bn+sam+sagm", {}, "sam trains in a way"),
     ],
 )
 def test_it_refuses_before_a_run_is_stored(name, settings, reason, workspace):
@@ -121,5 +121,5 @@ def test_it_refuses_a_step_that_is_not_declared_to_descend_the_loss():
             return super().step(batch) + super().step(batch)
 
     like = make_method("bn")
-    with pytest.raises(Unsupported, match="twice forms its own update"):
+    with pytest.raises(Unsupported, match="twice trains in a way"):
         wrap(Twice(like.task, None, like.backbone), "sam")
