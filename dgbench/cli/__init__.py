@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from dgbench.cli import commands, groups, terminal
+from dgbench.cli import commands, groups, help, terminal
 from dgbench.errors import DgbenchError
 from dgbench.plumbing import progress
 from dgbench.plumbing.version import __version__
@@ -26,11 +26,19 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Train an image classifier on some domains, test it on an unseen one, and compare methods in tables."""
+    """Train an image classifier on some domains, test it on an unseen one, and compare methods in tables.
+
+        dgbench demo
+        dgbench download pacs
+        dgbench sweep pacs --methods bn,dson --protocol quick
+
+    Every command has examples of its own, as in `dgbench train --help`.
+    """
 
 
 def create_app() -> typer.Typer:
     app = typer.Typer(
+        cls=help.Commands,
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -39,7 +47,7 @@ def create_app() -> typer.Typer:
     )
     for module in pkgutil.iter_modules(commands.__path__):
         command = import_module(f"{commands.__name__}.{module.name}").command
-        app.command(module.name.rstrip("_"))(groups.flattened(command))
+        app.command(module.name.rstrip("_"), cls=help.Command)(groups.flattened(command))
     return app
 
 

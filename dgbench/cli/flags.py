@@ -8,39 +8,53 @@ from typer import Argument, Context, Option
 
 from dgbench.errors import UserError
 
-Run = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique prefix of it, or its folder.")]
+Run = Annotated[str, Argument(metavar="RUN", help="Give a run's id, a unique prefix of it, or its folder.")]
 Data = Annotated[
     Path | None,
-    Option("--data", metavar="FOLDER", help="The data folder. Default: DGBENCH_DATA, or your cache folder."),
+    Option("--data", metavar="FOLDER", help="Keep data sets here. The default is DGBENCH_DATA, or your cache folder."),
 ]
 Results = Annotated[
     Path | None,
-    Option("--results", metavar="FOLDER", help="The results folder. Default: DGBENCH_RESULTS, or ./results."),
+    Option("--results", metavar="FOLDER", help="Keep runs here. The default is DGBENCH_RESULTS, or ./results."),
 ]
 StoredSource = Annotated[
-    bool, Option("--stored-source", help="Run the plugin source that the results folder keeps. Only if you trust it.")
+    bool, Option("--stored-source", help="Run the results folder's copy of a plugin. Do so only if you trust it.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
-Protocol = Annotated[str | None, Option("--protocol", metavar="NAME|FILE", help="Default: the data set's.")]
+Protocol = Annotated[
+    str | None,
+    Option(
+        "--protocol",
+        metavar="NAME|FILE",
+        help="Train by this recipe, such as short. The default is the data set's own.",
+    ),
+]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A method's option, or one under protocol., data. or a wrapper's name."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set an option, as in weight=0.5, protocol.optimizer.lr=0.01 or data.range=4095.",
+    ),
 ]
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out those of your own files that cannot be read.")
 ]
 
-Gpu = Annotated[int | None, Option("--gpu", metavar="N", help="The CUDA card to use.")]
-Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Option("--device", help="auto takes a GPU if there is one.")]
+Gpu = Annotated[int | None, Option("--gpu", metavar="N", help="Use this CUDA card.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "mps"], Option("--device", help="With auto, a GPU is used if there is one.")
+]
 Precision = Annotated[
-    Literal["auto", "fp32", "bf16"], Option("--precision", help="auto is bf16 where the hardware has it.")
+    Literal["auto", "fp32", "bf16"],
+    Option("--precision", help="With auto, training uses bf16 where the hardware has it."),
 ]
 Like = Annotated[
     str | None, Option("--like", metavar="RUN", help="Start from this run's settings. Other flags change them.")
 ]
 Remake = Annotated[bool, Option("--force", help="Make it anew, even if the same run is there already.")]
-Moved = Annotated[str | None, Option("--dataset", metavar="PATH", help="Where the sources are now, if they moved.")]
+Moved = Annotated[str | None, Option("--dataset", metavar="PATH", help="Find the sources here, if they have moved.")]
 Force = Annotated[bool, Option("--force", help="Train anew, even if the run is finished.")]
 
 

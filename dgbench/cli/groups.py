@@ -38,7 +38,8 @@ class Folders:
     data: flags.Data = None
     results: flags.Results = None
     plugin: Annotated[
-        list[Path] | None, Option("--plugin", metavar="FILE|FOLDER", help="Load plugins. Default: DGBENCH_PLUGINS.")
+        list[Path] | None,
+        Option("--plugin", metavar="FILE|FOLDER", help="Load plugins. The default is DGBENCH_PLUGINS."),
     ] = None
 
     def workspace(self, stored_source: bool = False) -> "dgbench.Workspace":
@@ -50,12 +51,17 @@ class Overrides:
     """`--set`, and the flags that are short for one of its keys."""
 
     backbone: Annotated[
-        str | None, Option(metavar="NAME", help="resnet18, resnet50, alexnet, lenet, small, or a timm or hub model.")
+        str | None,
+        Option(metavar="NAME", help="Use resnet18, resnet50, alexnet, lenet, small, or a timm or hub model."),
     ] = None
-    weights: Annotated[str | None, Option(metavar="NAME|FILE|none", help="The pretrained weights.")] = None
-    steps: Annotated[int | None, Option(metavar="N", min=1, help="The run's length. Schedules scale with it.")] = None
-    image_size: Annotated[str | None, Option(metavar="N|HxW", help="In pixels.")] = None
-    batch_size: Annotated[int | None, Option(metavar="N", min=1, help="Images per source and step.")] = None
+    weights: Annotated[str | None, Option(metavar="NAME|FILE|none", help="Start from these pretrained weights.")] = None
+    steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="Train for this many steps. Schedules stretch to fit.")
+    ] = None
+    image_size: Annotated[str | None, Option(metavar="N|HxW", help="Resize the images to this many pixels.")] = None
+    batch_size: Annotated[
+        int | None, Option(metavar="N", min=1, help="Draw this many images from each source at every step.")
+    ] = None
     set_: flags.Set = None
     skip_unreadable: flags.SkipUnreadable = False
 
@@ -69,9 +75,11 @@ class Computing:
     device: flags.Device = "auto"
     precision: flags.Precision = "auto"
     compile: Annotated[
-        Literal["auto", "on", "off"], Option("--compile", help="auto uses torch.compile for a long run on CUDA.")
+        Literal["auto", "on", "off"], Option("--compile", help="With auto, only a long run on CUDA uses torch.compile.")
     ] = "auto"
-    checkpoint_every: Annotated[int | None, Option(metavar="N", min=1, help="In steps. Default: once a minute.")] = None
+    checkpoint_every: Annotated[
+        int | None, Option(metavar="N", min=1, help="Save a checkpoint every N steps, in place of once a minute.")
+    ] = None
     log: Annotated[
         Literal["tensorboard"] | None, Option(help="Write the curves live, under tensorboard/ in the results folder.")
     ] = None
@@ -82,15 +90,18 @@ class Computing:
 
 @dataclass(frozen=True)
 class Launching:
-    launcher: Annotated[Literal["local", "ray", "slurm"], Option(help="Where the runs are trained.")] = "local"
+    launcher: Annotated[
+        Literal["local", "ray", "slurm"], Option(help="Train the runs on this machine or on a cluster.")
+    ] = "local"
     workers: Annotated[
-        int | None, Option(metavar="N", min=0, help="Runs at a time on each GPU, or on the CPU. Default: 1.")
+        int | None,
+        Option(metavar="N", min=0, help="Train this many runs at a time on each GPU, or on the CPU. The default is 1."),
     ] = None
-    address: Annotated[str | None, Option(metavar="HOST:PORT|auto", help="The Ray cluster to join.")] = None
+    address: Annotated[str | None, Option(metavar="HOST:PORT|auto", help="Join this Ray cluster.")] = None
     slurm: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="An sbatch option, such as partition or time.")
+        list[str] | None, Option(metavar="KEY=VALUE", help="Pass an option to sbatch, as in partition=gpu.")
     ] = None
-    gpu: Annotated[str | None, Option(metavar="0,1", help="The CUDA cards to share the runs among.")] = None
+    gpu: Annotated[str | None, Option(metavar="0,1", help="Share the runs among these CUDA cards.")] = None
 
     def chosen(self) -> "Launcher":
         from dgbench.sweep import Local, Ray, Slurm

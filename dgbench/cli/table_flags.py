@@ -7,14 +7,20 @@ from typer import Option
 from dgbench.metrics import METRICS, MetricName
 from dgbench.plumbing import choices
 
-Format = Annotated[choices.Format, Option("--format", help="The table's. csv and json are long form.")]
-Json = Annotated[bool, Option("--json", help="Short for --format json.")]
-Protocol = Annotated[str | None, Option("--protocol", metavar="NAME", help="Default: every protocol that has results.")]
-Select = Annotated[choices.Select, Option("--select", help="What chooses a trial. oracle looks at the target.")]
+Format = Annotated[
+    choices.Format,
+    Option("--format", help="Print the table in this format. CSV and JSON have one record for each cell."),
+]
+Json = Annotated[bool, Option("--json", help="This is short for --format json.")]
+Protocol = Annotated[str | None, Option("--protocol", metavar="NAME", help="Use only the runs under this protocol.")]
+Select = Annotated[
+    choices.Select,
+    Option("--select", help="Choose among a search's trials by this rule. The oracle looks at the target."),
+]
 Metric = Annotated[
     MetricName,
     # The parser lets a plugin's name through.
-    Option("--metric", metavar="NAME", parser=str, help=f"What the cells show: {', '.join(METRICS)} or a plugin's."),
+    Option("--metric", metavar="NAME", parser=str, help=f"Show {', '.join(METRICS)} or a plugin's."),
 ]
 Baseline = Annotated[
     str | None,
@@ -25,9 +31,13 @@ Across = Annotated[
     Option("--across", metavar="KEY[,KEY]", help="Make each value of a protocol's key a row, as in --across backbone."),
 ]
 
-Seeds = Annotated[int, Option("--seeds", metavar="N", min=1, help="How many seeds.")]
-FirstSeed = Annotated[int, Option("--seed", metavar="N", min=0, help="The first seed.")]
+Seeds = Annotated[int, Option("--seeds", metavar="N", min=1, help="Repeat every run with this many seeds.")]
+FirstSeed = Annotated[int, Option("--seed", metavar="N", min=0, help="Count the seeds from this one.")]
 KeepWeights = Annotated[
-    choices.Keep, Option("--keep-weights", help="Of the runs trained now. all is the selected and the last.")
+    choices.Keep,
+    Option(
+        "--keep-weights",
+        help="Say which weights of the new runs stay on the disk. With all, both the selected and the last ones stay.",
+    ),
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, as text unless with --json, and stop.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print what would be trained, and stop.")]

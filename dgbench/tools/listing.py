@@ -39,6 +39,19 @@ def list_methods(registry: Registry, name: str | None = None) -> Records:
     ]
 
 
+def list_adaptations(registry: Registry) -> Records:
+    return [
+        {
+            "name": plugin.name,
+            "version": plugin.version,
+            "needs_labels": plugin.cls.needs_labels,
+            "options": options.flatten(plugin.cls.Options()),
+            "description": plugin.summary,
+        }
+        for plugin in registry.all("adaptations")
+    ]
+
+
 def list_datasets(registry: Registry, data: Path) -> Records:
     return [
         {

@@ -103,6 +103,7 @@ OUTPUTS = {
     "predict --format csv": "{run} {image}",
     "predict --format json": "{run} {image}",
     "list methods --json": "",
+    "list adaptations --json": "",
     "list datasets --json": "",
     "list protocols --json": "",
     "list runs --json": "",

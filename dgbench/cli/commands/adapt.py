@@ -10,13 +10,14 @@ def command(
     *,
     run: flags.Run,
     images: Annotated[
-        Path, Argument(metavar="IMAGES", help="The new site's folder or sheet. Its images need no labels.")
+        Path, Argument(metavar="IMAGES", help="Give the new site's folder or sheet. Its images need no labels.")
     ],
     method: Annotated[
-        str, Option(metavar="adabn|tent|t3a|finetune", help="The adaptation. See `dgbench list adaptations`.")
+        str,
+        Option(metavar="adabn|tent|t3a|finetune", help="Adapt in this way. `dgbench list adaptations` describes each."),
     ],
     set_: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of its options, such as keep=20.")
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of its options, as in keep=20.")
     ] = None,
     gpu: flags.Gpu = None,
     device: flags.Device = "auto",
@@ -25,7 +26,10 @@ def command(
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
-    """Adapt a finished run to a new site's images, and store it as a new run.
+    """Adapt a run to a new site's images, as a new run.
+
+        dgbench adapt RUN incoming --method adabn
+        dgbench adapt RUN labelled --method finetune --set shots=5
 
     Where images have labels, it gives the scores before and after. Only finetune trains on labels.
     """

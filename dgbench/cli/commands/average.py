@@ -7,7 +7,7 @@ from dgbench.cli import flags, groups
 
 def command(
     *,
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="Two or more finished runs.")],
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Name two or more finished runs.")],
     greedy: Annotated[
         bool, Option("--greedy", help="Add the runs best first, and keep each only if source validation does not fall.")
     ] = False,
@@ -22,7 +22,10 @@ def command(
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
-    """Average the weights or the predictions of finished runs into a new run.
+    """Average several runs' weights or predictions, as a new run.
+
+        dgbench average RUN OTHER --greedy
+        dgbench average RUN OTHER --ensemble
 
     To average weights, the runs must have the same layers and the same start, as the trials of one seed do.
     """

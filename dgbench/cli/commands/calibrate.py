@@ -14,7 +14,7 @@ def command(
     run: flags.Run,
     images: Annotated[
         Path | None,
-        Argument(metavar="[IMAGES]", help="Labelled images of the new site. Default: the sources' validation splits."),
+        Argument(metavar="IMAGES", help="Give labelled images of the new site. The default is source validation."),
     ] = None,
     dataset: flags.Moved = None,
     gpu: flags.Gpu = None,
@@ -24,9 +24,12 @@ def command(
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
-    """Fit a temperature that makes a run's confidence match its accuracy, and store it as a new run.
+    """Make a run's confidence match its accuracy, as a new run.
 
-    The predicted classes stay the same. Calibrate last, after any adaptation or averaging.
+        dgbench calibrate RUN
+        dgbench calibrate RUN labelled
+
+    It fits one temperature, so the predicted classes stay the same. Calibrate last, after any adaptation or averaging.
     """
     from dgbench import Runtime, calibrate
     from dgbench.cli.outcomes import print_outcomes

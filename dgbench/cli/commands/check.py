@@ -9,11 +9,13 @@ from dgbench.plumbing.words import count
 
 def command(
     *,
-    file: Annotated[Path, Argument(metavar="FILE", help="A plugin with methods, wrappers, data sets or adaptations.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="Give a plugin's Python file.")],
     set_: flags.Set = None,
     folders: groups.Folders,
 ) -> None:
-    """Run the contract checks on a plugin, and explain each failure.
+    """Test a plugin, and explain each failure.
+
+        dgbench check my_idea.py
 
     It exits 0 if all pass and 1 if not. It downloads nothing and stores no run.
     """

@@ -13,20 +13,24 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The runs for --runs.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="RUN...", help="These are the runs that --runs removes.")] = None,
     runs: Annotated[bool, Option("--runs", help="Remove these whole runs, with their scores and weights.")] = False,
     yes: Annotated[bool, Option("--yes", help="Remove what is listed without asking.")] = False,
     older_than: Annotated[
-        float, Option(metavar="DAYS", help="A cache is stale after so long without use. 0 takes them all.")
+        float, Option(metavar="DAYS", help="Remove the caches that have not been used for so long. With 0, all go.")
     ] = 30,
     last_weights: Annotated[
         bool, Option("--last-weights", help="Also take finished runs' last weights, where others were selected.")
     ] = False,
     folders: groups.Folders,
 ) -> None:
-    """Free disk: list the checkpoints of finished runs and the stale caches, and ask before removing them.
+    """Free disk space, and ask before removing anything.
 
-    Results, selected weights, unfinished runs, downloaded data and files in use stay, unless you name runs with --runs.
+        dgbench clean --older-than 7
+        dgbench clean --runs RUN
+
+    It removes the checkpoints of runs that have ended, and the caches that are out of use. Results, selected weights,
+    unfinished runs, downloaded data and files in use stay, unless you name runs with --runs.
     """
     if runs != bool(ids):
         raise UserError("To remove runs, write --runs and their ids, as in `dgbench clean --runs 3f2a 91bc`.")

@@ -10,6 +10,8 @@ def command(
 ) -> None:
     """Compare six methods on synthetic images, offline.
 
+        dgbench demo
+
     It takes about two minutes on a CPU.
     """
     from dgbench import Runtime, Workspace

@@ -8,14 +8,18 @@ from dgbench.cli import groups
 
 def command(
     *,
-    dataset: Annotated[str, Argument(metavar="DATASET", help="A name from `dgbench list datasets`.")],
+    dataset: Annotated[str, Argument(metavar="DATASET", help="Name one from `dgbench list datasets`.")],
     given: Annotated[
         list[Path] | None,
-        Option("--from", metavar="PATH", help="Copy from a folder or archive that you have. May be repeated."),
+        Option("--from", metavar="PATH", help="Copy from a folder or archive that you have. You may repeat it."),
     ] = None,
     folders: groups.Folders,
 ) -> None:
-    """Fetch and verify a data set, or copy it from files that you have."""
+    """Fetch and verify a data set, or copy it from files that you have.
+
+    dgbench download pacs
+    dgbench download pacs --from ~/Downloads/PACS.zip
+    """
     from dgbench.data.download.run import download
 
     done = download(dataset, given or (), folders.workspace())

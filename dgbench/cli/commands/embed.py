@@ -10,17 +10,21 @@ from dgbench.plumbing.words import count
 def command(
     *,
     run: flags.Run,
-    output: Annotated[Path, Option(metavar="FILE.npz", help="The NumPy archive to write.")],
+    output: Annotated[Path, Option(metavar="FILE.npz", help="Write this NumPy archive.")],
     per_domain: Annotated[
-        int | None, Option(metavar="N", min=1, help="Take at most this many images of each domain. Default: all.")
+        int | None, Option(metavar="N", min=1, help="Take at most this many images of each domain.")
     ] = None,
-    dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="Where the data is now, or other data.")] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="Use other data, or the run's own data if it has moved.")
+    ] = None,
     gpu: flags.Gpu = None,
     device: flags.Device = "auto",
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
     """Save a finished run's features of every domain, the target included.
+
+        dgbench embed RUN --output features.npz
 
     The archive has features, labels, domains and ids, with a row for each image, and also classes and sources.
     """

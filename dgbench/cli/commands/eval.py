@@ -8,9 +8,15 @@ from dgbench.cli import flags, groups
 def command(
     *,
     run: flags.Run,
-    target: Annotated[str | None, Option(metavar="T", help="Default: every domain that the run has not seen.")] = None,
-    split: Annotated[Literal["test", "val"], Option(help="val may name a source.")] = "test",
-    dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="Where the data is now, or other data.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="T", help="Score these domains. The default is all that the run has not seen.")
+    ] = None,
+    split: Annotated[
+        Literal["test", "val"], Option(help="Score this split. With val, the target may be a source.")
+    ] = "test",
+    dataset: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="Use other data, or the run's own data if it has moved.")
+    ] = None,
     branch: Annotated[str | None, Option(metavar="SOURCE", help="Predict with this source's branch alone.")] = None,
     adapt: Annotated[
         str | None,
@@ -26,7 +32,11 @@ def command(
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
-    """Score a finished run on a domain."""
+    """Score a finished run on a domain.
+
+    dgbench eval RUN --target sketch
+    dgbench eval RUN --dataset new-site
+    """
     from dgbench import Runtime, evaluate
     from dgbench.cli.outcomes import print_outcomes
 

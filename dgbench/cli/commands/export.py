@@ -8,12 +8,14 @@ from dgbench.cli import flags, groups
 def command(
     *,
     run: flags.Run,
-    output: Annotated[str, Option(metavar="FILE", help="The file to write, such as model.onnx.")],
-    format: Annotated[Literal["onnx"], Option(help="The file's format.")] = "onnx",
+    output: Annotated[str, Option(metavar="FILE", help="Write this file.")],
+    format: Annotated[Literal["onnx"], Option(help="Write the file in this format.")] = "onnx",
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
     """Write a finished run's predictor as one ONNX file.
+
+        dgbench export RUN --output model.onnx
 
     It takes float32 RGB in [0, 1], shaped N × 3 × H × W, and returns logits. Its metadata has the classes and how to
     resize.

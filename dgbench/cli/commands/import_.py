@@ -13,13 +13,15 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    kind: Annotated[Literal["domainbed"], Argument(help="The program that made the results.")],
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="A sweep's --output_dir, or a folder of several.")],
+    kind: Annotated[Literal["domainbed"], Argument(help="Name the program that made the results.")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Give a sweep's --output_dir, or a folder of several.")],
     force: Annotated[bool, Option("--force", help="Replace runs that were imported with other results.")] = False,
     as_json: flags.Json = False,
     folders: groups.Folders,
 ) -> None:
     """Import DomainBed's results, so that `table` shows them.
+
+        dgbench import domainbed sweep_output
 
     They get tables of their own. Importing a folder again adds only what is new.
     """

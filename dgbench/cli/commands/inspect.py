@@ -14,16 +14,21 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    dataset: Annotated[str, Argument(metavar="DATASET", help="A data set's name, or your own folder or sheet.")],
+    dataset: Annotated[str, Argument(metavar="DATASET", help="Name a data set, or give your own folder or sheet.")],
     target: Annotated[str | None, Option(metavar="T", help="Check the data as a run with this target would.")] = None,
     contact_sheet: Annotated[
         Path | None, Option(metavar="FILE.png", help="Save a few images of each domain and class.")
     ] = None,
-    set_: Annotated[list[str] | None, Option("--set", metavar="data.KEY=VALUE", help="A data set's option.")] = None,
+    set_: Annotated[
+        list[str] | None, Option("--set", metavar="data.KEY=VALUE", help="Set one of the data set's options.")
+    ] = None,
     as_json: flags.Json = False,
     folders: groups.Folders,
 ) -> None:
-    """Count a data set's images by domain and class, and report its flaws."""
+    """Count a data set's images by domain and class, and report its flaws.
+
+    dgbench inspect sites --contact-sheet sites.png
+    """
     from dgbench.spec import scoped
     from dgbench.tools.inspection import inspect
     from dgbench.tools.inspection.contact_sheet import MOST_CLASSES, MOST_DOMAINS, format_of, save_contact_sheet

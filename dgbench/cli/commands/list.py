@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 
 _SHOWN = {
     "datasets": ("name", "domains", "classes", "protocol", "downloaded", "tested_on", "description"),
+    "adaptations": ("name", "options", "description"),
     "protocols": ("name", "version", "description"),
     "studies": ("name", "datasets", "protocol", "description"),
     "runs": (
@@ -25,23 +26,33 @@ _SHOWN = {
         "target_accuracy",
     ),
 }
-_WRAPPED = {"domains": 24, "tested_on": 18, "description": 60}
+_WRAPPED = {"domains": 24, "tested_on": 18, "options": 16, "description": 48}
 
 
 def command(
     *,
-    kind: Annotated[Literal["methods", "datasets", "protocols", "studies", "runs"], Argument()],
-    name: Annotated[str | None, Argument(help="One method, to show with its options and its citation.")] = None,
-    dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="Only the runs on this data set.")] = None,
-    method: Annotated[str | None, Option(metavar="bn,dson", help="Only these methods' runs.")] = None,
-    protocol: Annotated[str | None, Option(metavar="NAME", help="Only the runs under this protocol.")] = None,
-    target: Annotated[str | None, Option(metavar="S", help="Only the runs that did not train on this domain.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", min=0, help="Only the runs with this seed.")] = None,
-    status: Annotated[Literal["finished", "unfinished", "diverged"] | None, Option(help="Only such runs.")] = None,
+    kind: Annotated[
+        Literal["methods", "adaptations", "datasets", "protocols", "studies", "runs"],
+        Argument(help="Say what to list."),
+    ],
+    name: Annotated[str | None, Argument(help="Name one method to see its options and its citation.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME|PATH", help="List only the runs on this data set.")] = None,
+    method: Annotated[str | None, Option(metavar="bn,dson", help="List only these methods' runs.")] = None,
+    protocol: Annotated[str | None, Option(metavar="NAME", help="List only the runs under this protocol.")] = None,
+    target: Annotated[str | None, Option(metavar="S", help="List only the runs that held this domain out.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="List only the runs with this seed.")] = None,
+    status: Annotated[
+        Literal["finished", "unfinished", "diverged"] | None, Option(help="List only the runs in this state.")
+    ] = None,
     as_json: flags.Json = False,
     folders: groups.Folders,
 ) -> None:
-    """List the methods, data sets, protocols, studies or runs."""
+    """List the methods, data sets, runs or whatever else there is.
+
+    dgbench list methods
+    dgbench list methods dson
+    dgbench list runs --dataset pacs --target sketch
+    """
     from tabulate import tabulate
 
     from dgbench.plumbing.files import to_json
@@ -57,6 +68,7 @@ def command(
     records = {
         "methods": lambda: listing.list_methods(workspace.registry, name),
         "datasets": lambda: listing.list_datasets(workspace.registry, workspace.data),
+        "adaptations": lambda: listing.list_adaptations(workspace.registry),
         "protocols": listing.list_protocols,
         "studies": listing.list_studies,
         "runs": lambda: listing.list_runs(workspace.results, **wanted),

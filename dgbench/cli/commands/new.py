@@ -12,16 +12,17 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    kind: Annotated[
-        Literal["method", "dataset", "adaptation", "study"], Argument(metavar="method|dataset|adaptation|study")
-    ],
-    name: Annotated[str, Argument(metavar="NAME", help="Of a-z, 0-9, - and _, such as my-idea.")],
+    kind: Annotated[Literal["method", "dataset", "adaptation", "study"], Argument(help="Say what to write.")],
+    name: Annotated[str, Argument(metavar="NAME", help="Use only a-z, 0-9, - and _, as in my-idea.")],
     output: Annotated[
-        Path | None, Option(metavar="FILE|FOLDER", help="Where to write. Default: NAME.py, with _ for -, or NAME.toml.")
+        Path | None, Option(metavar="FILE|FOLDER", help="Write it here. The default is the working folder.")
     ] = None,
     folders: groups.Folders,
 ) -> None:
-    """Write a short plugin or study that already works, and print its path."""
+    """Write a short plugin or study that already works, and print its path.
+
+    dgbench new method my-idea
+    """
     from dgbench.tools.scaffold import write_plugin, write_study
 
     if kind == "study":

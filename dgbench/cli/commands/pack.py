@@ -13,13 +13,15 @@ log = logging.getLogger(__name__)
 def command(
     *,
     tables: Annotated[
-        list[str], Argument(metavar="STUDY|DATASET...", help="Whatever `dgbench table` prints your tables from.")
+        list[str], Argument(metavar="STUDY|DATASET...", help="Name what `dgbench table` prints your tables from.")
     ],
-    output: Annotated[Path, Option(metavar="FILE.zip", help="The archive to write.")],
-    protocol: Annotated[str | None, Option(metavar="NAME", help="As for `dgbench table`.")] = None,
+    output: Annotated[Path, Option(metavar="FILE.zip", help="Write this archive.")],
+    protocol: Annotated[str | None, Option(metavar="NAME", help="Use this protocol, as `dgbench table` would.")] = None,
     folders: groups.Folders,
 ) -> None:
     """Write an anonymous archive from which reviewers can print the tables and repeat the runs.
+
+        dgbench pack pacs --output supplement.zip
 
     It has the records, your plugins' source, your protocol and study files, and the commands. It has no images.
     """

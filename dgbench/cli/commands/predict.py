@@ -13,9 +13,12 @@ def command(
     *,
     run: flags.Run,
     paths: Annotated[
-        list[Path], Argument(metavar="PATH...", readable=False, help="Image files, and folders to search for them.")
+        list[Path],
+        Argument(metavar="PATH...", readable=False, help="Give image files, and folders to search for them."),
     ],
-    format: Annotated[Literal["csv", "json"], Option(help="Both have path, class and confidence.")] = "csv",
+    format: Annotated[
+        Literal["csv", "json"], Option(help="Print the path, class and confidence in this format.")
+    ] = "csv",
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add each class's probability, as the field p_CLASS.")
     ] = False,
@@ -29,13 +32,18 @@ def command(
             help="Choose P so that this share of source validation keeps its class. A new site's share will differ.",
         ),
     ] = None,
-    dataset: Annotated[str | None, Option(metavar="PATH", help="Where the run's data is now, for --coverage.")] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="PATH", help="For --coverage, find the run's data here if it has moved.")
+    ] = None,
     gpu: flags.Gpu = None,
     device: flags.Device = "auto",
     stored_source: flags.StoredSource = False,
     folders: groups.Folders,
 ) -> None:
     """Label images with a finished run.
+
+        dgbench predict RUN incoming photo.jpg
+        dgbench predict RUN incoming --coverage 0.9
 
     A file that cannot be read is named. The others are still printed, and the exit code is then 2. An abstention is
     no failure.

@@ -13,22 +13,30 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
-    study: Annotated[str, Argument(metavar="STUDY", help="See `dgbench list studies`. Your own TOML file works too.")],
+    study: Annotated[
+        str, Argument(metavar="STUDY", help="Name one from `dgbench list studies`, or your own TOML file.")
+    ],
     dry_run: table_flags.DryRun = False,
     seeds: table_flags.Seeds = 1,
-    dataset: Annotated[str | None, Option(metavar="pacs", help="Only the parts on these data sets.")] = None,
-    part: Annotated[str | None, Option(metavar="1,2", help="Only these parts, as --dry-run numbers them.")] = None,
-    methods: Annotated[str | None, Option(metavar="bn,dson", help="Only these methods' rows.")] = None,
-    target: Annotated[str | None, Option("--target", "--targets", metavar="A,S", help="Only these columns.")] = None,
-    source: Annotated[str | None, Option(metavar="P,A", help="Only the rows with these sources or branches.")] = None,
+    dataset: Annotated[str | None, Option(metavar="pacs", help="Run only the parts on these data sets.")] = None,
+    part: Annotated[str | None, Option(metavar="1,2", help="Run only these parts, as --dry-run numbers them.")] = None,
+    methods: Annotated[str | None, Option(metavar="bn,dson", help="Run only these methods' rows.")] = None,
+    target: Annotated[
+        str | None, Option("--target", "--targets", metavar="A,S", help="Run only these columns.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="P,A", help="Run only the rows with these sources or branches.")
+    ] = None,
     format: table_flags.Format = "markdown",
     output: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Where a figure goes. Default: figures/ in the results folder.")
+        Path | None,
+        Option(metavar="FOLDER", help="Write a figure here. The default is figures/ in the results folder."),
     ] = None,
     keep_weights: table_flags.KeepWeights = "all",
     launching: groups.Launching,
     protocol: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="Default: the study's. short and quick scale it down.")
+        str | None,
+        Option(metavar="NAME|FILE", help="Replace the study's protocol. Both short and quick scale it down."),
     ] = None,
     seed: table_flags.FirstSeed = 0,
     overrides: groups.Overrides,
@@ -38,6 +46,9 @@ def command(
     folders: groups.Folders,
 ) -> None:
     """Rerun a paper's table or figure, and print our values beside the published ones.
+
+        dgbench reproduce dson-table4 --dry-run
+        dgbench reproduce dson-table4 --protocol short
 
     Finished runs are reused, whichever command or study made them, and interrupted ones resume.
     """

@@ -14,16 +14,28 @@ log = logging.getLogger(__name__)
 def command(
     *,
     datasets: Annotated[
-        list[str] | None, Argument(metavar="DATASET...", help="Names, or paths of your own data.")
+        list[str] | None, Argument(metavar="DATASET...", help="Name data sets, or give the paths of your own.")
     ] = None,
     methods: Annotated[
-        str | None, Option(metavar="bn,dson", help="The rows. An ablation is 'dson[KEY=VALUE]'.")
+        str | None,
+        Option(metavar="bn,dson", help="Compare these methods. Options go in brackets, as in 'dson[shared=true]'."),
     ] = None,
     seeds: table_flags.Seeds = 1,
-    trials: Annotated[int, Option(metavar="N", min=1, help="Random search. Trial 0 is the defaults.")] = 1,
-    grid: Annotated[list[str] | None, Option(metavar="KEY=a,b,c", help="Each value of a --set key in turn.")] = None,
+    trials: Annotated[
+        int,
+        Option(metavar="N", min=1, help="Search at random with this many trials. The first has the default settings."),
+    ] = 1,
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=a,b,c", help="Try each of these values of a --set key in turn.")
+    ] = None,
     targets: Annotated[
-        str | None, Option("--targets", "--target", metavar="A,S", help="Each is held out in turn. Default: all.")
+        str | None,
+        Option(
+            "--targets",
+            "--target",
+            metavar="A,S",
+            help="Hold out each of these domains in turn. The default is all of them.",
+        ),
     ] = None,
     source: Annotated[str | None, Option(metavar="P,A", help="Train on just these, and score the targets.")] = None,
     single_source: Annotated[
@@ -52,7 +64,10 @@ def command(
     as_json: table_flags.Json = False,
     folders: groups.Folders,
 ) -> None:
-    """Train methods × targets × seeds × trials, and print the table.
+    """Train several methods for every target, and print their table.
+
+        dgbench sweep pacs --methods bn,dson --seeds 3 --protocol short
+        dgbench sweep sites --methods bn,coral --trials 20 --gpu 0,1
 
     Finished runs are reused and interrupted ones resume, so the same command always goes on where it stopped.
     """

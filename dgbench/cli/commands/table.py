@@ -17,7 +17,9 @@ def command(
     *,
     datasets: Annotated[
         list[str],
-        Argument(metavar="DATASET...", help="A name, the path of your own, or a study. Several add their averages."),
+        Argument(
+            metavar="DATASET...", help="Name a data set, your own data or a study. Several get a table of averages too."
+        ),
     ],
     format: table_flags.Format = "markdown",
     protocol: table_flags.Protocol = None,
@@ -27,7 +29,13 @@ def command(
     methods: Annotated[str, Option(metavar="erm,dson", help="Show these rows, in this order.")] = "",
     across: table_flags.Across = "",
     decimals: Annotated[
-        int | None, Option(metavar="N", min=0, max=6, help="In Markdown and LaTeX. Default: 1 for a percentage.")
+        int | None,
+        Option(
+            metavar="N",
+            min=0,
+            max=6,
+            help="Print this many decimals in Markdown and LaTeX. A percentage has one by default.",
+        ),
     ] = None,
     bare: Annotated[bool, Option("--bare", help="Print only the LaTeX tabular, for \\input.")] = False,
     label: Annotated[str | None, Option(metavar="tab:NAME", help="Print LaTeX, with this label.")] = None,
@@ -48,6 +56,9 @@ def command(
     folders: groups.Folders,
 ) -> None:
     """Print the results as a paper's table.
+
+        dgbench table pacs --baseline bn
+        dgbench table pacs --format latex --bib references.bib
 
     Runs that were made under different conditions get tables of their own. A study file, such as paper.toml, says
     which rows to show and how.

@@ -11,19 +11,25 @@ def command(
     *,
     context: Context,
     method: Annotated[
-        str | None, Argument(metavar="METHOD", help="See `dgbench list methods`. With --like it may be left out.")
+        str | None,
+        Argument(metavar="METHOD", help="Name one from `dgbench list methods`, or leave it out with --like."),
     ] = None,
-    dataset: Annotated[str, Option(metavar="NAME|PATH", help="A data set, or your own folder or sheet.")] = "pacs",
+    dataset: Annotated[
+        str, Option(metavar="NAME|PATH", help="Use this data set, or your own folder or sheet.")
+    ] = "pacs",
     source: Annotated[
-        str | None, Option(metavar="P,A,C", help="The domains to train on, or all. Default: the rest.")
+        str | None,
+        Option(metavar="P,A,C", help="Train on these domains, or on all. The default is all but the targets."),
     ] = None,
-    target: Annotated[str | None, Option(metavar="S", help="The domains to score. Default: the rest.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="S", help="Hold out and score these domains. The default is all but the sources.")
+    ] = None,
     protocol: flags.Protocol = None,
-    seed: Annotated[int, Option(metavar="N", min=0, help="Counts from 0.")] = 0,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Seed all that is random with this number.")] = 0,
     like: flags.Like = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this finished run's weights.")] = None,
     unlabelled: Annotated[
-        str | None, Option(metavar="IMAGES", help="A new site's folder or sheet, for METHOD+tcl to adapt to.")
+        str | None, Option(metavar="IMAGES", help="Let METHOD+tcl adapt to a new site's folder or sheet.")
     ] = None,
     dry_run: table_flags.DryRun = False,
     overrides: groups.Overrides,
@@ -34,6 +40,9 @@ def command(
     folders: groups.Folders,
 ) -> None:
     """Train a method on the sources, and score it on the target.
+
+        dgbench train dson --target sketch --protocol short
+        dgbench train bn --dataset sites --source all
 
     A finished run is reused, and an interrupted one resumes.
     """
