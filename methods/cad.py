@@ -5,7 +5,8 @@ minus the logarithm of the mass on other sources. In the conditional form, the s
 Ruan et al., Optimal Representations for Covariate Shift (ICLR 2022), as its authors wrote it for DomainBed.
 
 Departures: CAD's penalty reads no labels, as in the paper, where DomainBed drops the anchors without a classmate in the
-batch. There is no projection head, whose option crashes there.
+batch. There is no projection head, whose option crashes there. DomainBed's λ of 0.1 learns nothing under SGD, so it is
+0.001, chosen on the source validation of `demo`.
 """
 
 from dataclasses import dataclass

@@ -4,8 +4,8 @@ After a plain phase, the loss is a quantile of a Gaussian density estimate over 
 Probable Domain Generalization via Quantile Risk Minimization (NeurIPS 2022), as its authors wrote it for DomainBed.
 
 Departures: the gradient is that of the quantile. DomainBed's passes only through the two bounds of its bisection, and
-so through the lowest loss, the highest and the bandwidth alone. The sources share one pass, and so BN's statistics, as in the baseline.
-The later rate is a multiple of the protocol's.
+so through the lowest loss, the highest and the bandwidth alone. The sources share one pass, and so BN's statistics, as
+in the baseline. The later rate is a multiple of the protocol's.
 """
 
 import math

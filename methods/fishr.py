@@ -3,7 +3,8 @@
 Ramé et al., Fishr: Invariant Gradient Variances for Out-of-Distribution Generalization (ICML 2022), as its authors
 wrote it for DomainBed. An image's gradient for a linear head is (p − y) ⊗ [f; 1], so this needs no BackPACK.
 
-Departure: the running variances are part of a checkpoint, which in DomainBed they are not.
+Departures: DomainBed's λ of 1000 diverges under SGD, so it is 1, chosen on the source validation of `demo`. The running
+variances are part of a checkpoint, which in DomainBed they are not.
 """
 
 from dataclasses import dataclass

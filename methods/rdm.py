@@ -5,8 +5,9 @@ variance. Nguyen et al., Domain Generalisation via Risk Distribution Matching (W
 DomainBed.
 
 Departures: the batch is the protocol's, where DomainBed gives RDM 88 images of each source and most others 32. The
-later rate is a multiple of the protocol's. The defaults are those for PACS on every data set. DomainBed has
-variance_weight=0 on Office-Home, TerraIncognita and DomainNet, and on the last also weight=0.5 and anneal=0.48.
+later rate is a multiple of the protocol's. DomainBed's λ of 5 learns nothing under SGD, so it is 0.1, chosen on the
+source validation of `demo`. The defaults are the same for every data set. DomainBed has variance_weight=0 on
+Office-Home, TerraIncognita and DomainNet, and on the last also weight=0.5 and anneal=0.48.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """SelfReg: pull each image's logits and features towards a classmate's, and towards a blend of two classmates'.
 
-The classmates' features pass through a projector, which keeps the features from collapsing. Kim et al., SelfReg:
+The classmates' features pass through a projector, against the features' collapse. Kim et al., SelfReg:
 Self-supervised Contrastive Regularization for Domain Generalization (ICCV 2021). The loss and its constants are those
 of the authors' code (dnap512/SelfReg).
 
