@@ -101,6 +101,9 @@ class Wrapper(Method):
     def selectable(self) -> bool:
         return self.inner.selectable()
 
+    def idea_starts(self) -> float:
+        return self.inner.idea_starts() if type(self).selectable is Wrapper.selectable else 1.0
+
     def predict(self, images: Tensor) -> Tensor:
         return self.inner.predict(images)
 

@@ -55,6 +55,9 @@ class EpiFCR(Method):
             "experts": Optimized([*self.expert_backbones.parameters(), *self.expert_heads.parameters()]),
         }
 
+    def idea_starts(self) -> float:
+        return self.options.warmup
+
     def step(self, batch: Batch) -> Tensor:
         own = self.trainer.draw()
         for source, (images, labels) in enumerate(zip(*map(own.per_domain, (own.images, own.labels)), strict=True)):

@@ -45,6 +45,9 @@ class ERMPlusPlus(Method):
         warmup, rate = self.options.warmup, self.options.warmup_rate
         return {"head": Optimized(self.head, (0, warmup), factor=rate), "main": Optimized(self, (warmup, 1))}
 
+    def idea_starts(self) -> float:
+        return max(self.options.warmup, self.options.start)
+
     def past(self, fraction: float) -> bool:
         return self.trainer.step >= round(fraction * self.trainer.steps)
 

@@ -69,6 +69,9 @@ class FACT(Method):
     def student(self) -> nn.Module:
         return nn.Sequential(self.backbone, self.head)
 
+    def idea_starts(self) -> float:
+        return self.options.warmup
+
     def weight(self) -> float:
         progress, warmup = self.trainer.progress, self.options.warmup
         return self.options.weight * (math.exp(-5 * (1 - progress / warmup) ** 2) if progress < warmup else 1)

@@ -95,6 +95,9 @@ class MetaReg(Method):
     def loss(self, batch: Batch) -> Tensor:
         return super().loss(batch) + self.penalty(self.head.get_parameter("weight"), self.phi)
 
+    def idea_starts(self) -> float:
+        return 0.5
+
     def selectable(self) -> bool:
         return self.trainer.step > self.task.steps
 

@@ -38,6 +38,9 @@ class SMA(Averaging):
         self.average = WeightAverage(self.inner)
         self.register_buffer("prepared", torch.tensor(False))
 
+    def idea_starts(self) -> float:
+        return max(self.options.start, self.inner.idea_starts())
+
     def after_step(self) -> None:
         self.inner.after_step()
         if self.inner.selectable():

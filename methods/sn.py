@@ -43,6 +43,9 @@ class SN(Method):
         if count := self.options.batch_average:
             batch_average(self.backbone, self.backbone, (self.trainer.draw().images for _ in range(count)))
 
+    def idea_starts(self) -> float:
+        return 1.0 if self.options.batch_average else 0.0
+
     def selectable(self) -> bool:
         return not self.options.batch_average
 

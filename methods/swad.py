@@ -158,6 +158,9 @@ class SWAD(Averaging):
         valley, count = self.find(), len(self.losses)
         return valley.start if valley.found else count - 1, valley.stop if valley.closed else count
 
+    def idea_starts(self) -> float:
+        return 1.0  # until `finish`, validation sees the wrapped method's own weights
+
     def selectable(self) -> bool:
         return False
 

@@ -111,6 +111,9 @@ class TCL(Wrapper):
     def predict_branch(self, images: Tensor, branch: int) -> Tensor:
         return self.inner.predict_branch(images, branch)
 
+    def idea_starts(self) -> float:
+        return max(self.options.warmup, self.inner.idea_starts())
+
     def selectable(self) -> bool:
         return False
 

@@ -32,7 +32,7 @@ def run_text(run: Description) -> str:
         "Logged": _logged(run["validations"] or []),
         "Scores": _scores(run),
         "Diagnostics": _pairs({name: _rounded(value) for name, value in run["diagnostics"].items()}),
-        "To resume it" if run["status"] == "unfinished" else "To repeat it": one_line(run["command"]),
+        "To resume it" if run["status"] in ("unfinished", "stopped") else "To repeat it": one_line(run["command"]),
     }
     return "\n\n".join(f"{title}\n{textwrap.indent(text, '  ')}" for title, text in parts.items() if text)
 
@@ -44,10 +44,11 @@ def _facts(run: Description) -> dict[str, Any]:
 
     rate, seconds = run["train_images_per_second"], run["train_seconds"]
     trained = seconds is not None and duration(seconds) + (f" at {rate:,.1f} images/s" if rate else "")
+    end = run["diverged_at"] or run["stopped_at"]
     removed = "" if run["has_weights"] else "; its weights are not in the folder"
     return {
         "id": run["run"],
-        "status": run["status"] + (f" at step {run['diverged_at']}" if run["diverged_at"] else ""),
+        "status": run["status"] + (f" at step {end}" if end else "") + (", by halving" if run["stopped_at"] else ""),
         "method": changed(f"{run['method']} (version {run['version']})", run["variant"]),
         "data set": changed(run["dataset"], run["data_options"]),
         "options": show_all(run["options"]),

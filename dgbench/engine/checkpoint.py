@@ -72,7 +72,8 @@ class Checkpoints:
             return state, journal
         return None
 
-    def clear(self) -> None:
+    def clear(self, but: int = 0) -> None:
+        """`but` so many of the newest."""
         # The empty folder stays: where locks do not work, another process may be about to write into it.
-        for path in self._files():
+        for path in self._files()[but:]:
             path.unlink(missing_ok=True)

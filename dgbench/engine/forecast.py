@@ -23,8 +23,11 @@ _FEW_PIXELS = 2e8
 _PIXELS_TO_TIME = 8 * 224 * 224
 
 
-def warn_if_long(specs: Sequence[RunSpec], runtime: Runtime, registry: Registry) -> None:
-    """The estimate is the backbone's share of whole runs, on all of this process's threads."""
+def warn_if_long(specs: Sequence[RunSpec], runtime: Runtime, registry: Registry, share: float = 1) -> None:
+    """The estimate is the backbone's share of whole runs, on all of this process's threads.
+
+    `share` is how much of those runs will be trained.
+    """
     images: Counter[tuple[str, tuple[int, int]]] = Counter()
     for spec in specs:
         protocol = spec.conditions
@@ -34,7 +37,7 @@ def warn_if_long(specs: Sequence[RunSpec], runtime: Runtime, registry: Registry)
     if pixels < _FEW_PIXELS or runtime.torch_device().type != "cpu":
         return
     device = runtime.open()
-    seconds = sum(count * _seconds_per_image(name, size, device) for (name, size), count in images.items())
+    seconds = share * sum(count * _seconds_per_image(name, size, device) for (name, size), count in images.items())
     if seconds < _LONG_SECONDS:
         return
     shorter = "--protocol short is meant for a CPU"

@@ -70,23 +70,26 @@ class Loop:
                 self._note_environment()
         self.resumed_from = stepper.step
 
-    def run(self, checkpoint_every: int | None, watch: Callable[[History], None] | None = None) -> None:
-        """`watch` gets the history whenever it has grown."""
+    def run(
+        self, checkpoint_every: int | None, watch: Callable[[History], None] | None = None, until: int | None = None
+    ) -> None:
+        """`watch` gets the history whenever it has grown. At the step `until`, it saves a checkpoint and returns."""
         stepper, protocol = self._stepper, self._spec.conditions
+        end = min(until or stepper.steps, stepper.steps)
         pending: list[Tensor] = []
         with (
             deferred_interrupts() as interrupted,
-            progress.task(f"Training {self._spec.name}", stepper.steps, stepper.step, is_training=True) as update,
+            progress.task(f"Training {self._spec.name}", end, stepper.step, is_training=True) as update,
         ):
             started = saved = time.perf_counter()
-            while stepper.step < stepper.steps:
+            while stepper.step < end:
                 pending.append(stepper.advance())
                 self._observed.take(stepper.method.observations)
                 step, now, stopping = stepper.step, time.perf_counter(), interrupted()
                 last = step == stepper.steps
                 validating = last or step % protocol.validate_every == 0
                 due = step % checkpoint_every == 0 if checkpoint_every else now - saved > _CHECKPOINT_EVERY_SECONDS
-                saving = (due or stopping) and not last
+                saving = (due or stopping or step == end) and not last
                 # Reading a loss waits for the device, so it happens a few times a second at most.
                 if not (validating or saving or stepper.was_compiling or now - started > _READ_LOSSES_EVERY_SECONDS):
                     continue

@@ -68,6 +68,8 @@ class Plan:
     """The user's files that those come from."""
     parents: tuple[str, ...] = ()
     """The folders of the runs that it is made from, which are otherwise looked for in the results folder."""
+    until: int | None = None
+    """The step at which it pauses, if it is not to be finished yet."""
 
     @property
     def plugin_paths(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dgbench.engine.derived.combining import combine
 from dgbench.engine.device import Runtime
@@ -43,7 +44,7 @@ def run(
 
 
 def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: bool = False) -> list[Outcome]:
-    make = train if planned.spec.trains else combine
+    make = partial(train, until=planned.until) if planned.spec.trains else combine
     trained = make(planned.spec, workspace, runtime, force=force, parents=planned.parents)
     # A table loads no plugin, so the record must say this. A new attempt has a new record.
     if notes := [n for n in selected_otherwise(trained.record, workspace.registry) if n not in trained.record.notes]:

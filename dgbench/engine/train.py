@@ -44,8 +44,12 @@ def train(
     *,
     force: bool = False,
     parents: Sequence[str] = (),
+    until: int | None = None,
 ) -> Trained:
-    """`parents` has the folder of the run that it starts from, unless that is in the results folder."""
+    """`parents` has the folder of the run that it starts from, unless that is in the results folder.
+
+    At the step `until` it pauses: the run stays unfinished, with a checkpoint and its history so far.
+    """
     runtime = runtime or Runtime()
     device = runtime.open()
     folder = Store(workspace.results).folder(spec.id)
@@ -90,15 +94,19 @@ def train(
         inputs = sources.load(model.place(method, device.torch_device), device.torch_device)
         stepper = Stepper(method, spec, inputs, device)
         record = replace(record, environment=stepper.environment(), code=keep(plugins, workspace.results))
+        earlier = folder.intact_record()
+        if paused := earlier if earlier and earlier.status == "unfinished" else None:
+            record = replace(record, history=paused.history)
         folder.write_record(record)
         loop = Loop(stepper, spec, checkpoints)
         with tensorboard.writing(record, workspace.results) if runtime.log else nullcontext() as watch:
-            loop.run(runtime.checkpoint_every, watch)
+            loop.run(runtime.checkpoint_every, watch, until)
 
         record = _conclude(record, loop, snapshot(method.state_dict()), folder)
         folder.write_record(record)
-        checkpoints.clear()
-        remove_replaced(folder, replaced, record)
+        if record.status != "unfinished":
+            checkpoints.clear()
+        remove_replaced(folder, replaced or paused, record)
     return Trained(folder, record, loop.resumed_from)
 
 
@@ -152,6 +160,8 @@ def _conclude(record: RunRecord, loop: Loop, last_weights: Tensors, folder: RunF
     )
     if loop.diverged_at is not None:
         return replace(record, status="diverged", diverged_at=loop.diverged_at)
+    if len(journal.history.losses) < record.steps:
+        return record
 
     assert journal.best
     last = stored_model(folder, last_weights, journal.history.validations[-1])

@@ -165,6 +165,13 @@ class Method(Logs):
         """Whether the weights after this step may be selected. Those after the last step always may."""
         return True
 
+    def idea_starts(self) -> float:
+        """The fraction of the run before which validation says nothing of the method, as in a warm-up.
+
+        `sweep --halving` does not judge it until then. The default is 0, or 1 if it overrides `selectable`.
+        """
+        return 0.0 if type(self).selectable is Method.selectable else 1.0
+
     # Prediction
 
     def predict(self, images: Tensor) -> Tensor:

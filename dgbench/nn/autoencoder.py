@@ -114,6 +114,9 @@ class Autoencoder(Method):
             if isinstance(layer, nn.Linear):
                 yield Rate(layer, min(1.0, _REFERENCE_INPUTS / layer.in_features))
 
+    def idea_starts(self) -> float:
+        return 1.0 if self.uses_svm else _FINE_TUNE_FROM
+
     def selectable(self) -> bool:
         return self.fine_tuning(self.trainer.step - 1)
 

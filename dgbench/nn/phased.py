@@ -54,6 +54,9 @@ class Phased(Method):
         self.trainer.update(loss, "late" if self.late_rate() != 1 and self.reached(max(self.milestones())) else "main")
         return loss
 
+    def idea_starts(self) -> float:
+        return max(self.milestones())
+
     def selectable(self) -> bool:
         return self.selects_early or self.trainer.step > self._step_at(max(self.milestones()))
 

@@ -186,6 +186,15 @@ class Source:
     """The git commit that was checked out there. The files may have had changes on top of it."""
 
 
+@dataclass(frozen=True)
+class Stop:
+    """Where a trial lost a search by halving."""
+
+    step: int
+    trials: int
+    """The size of that search."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
     format: int = FORMAT
@@ -217,6 +226,11 @@ class RunRecord:
     """Its models' `validation` is of its parent's weights, since it was made without the sources."""
     temperature: float | None = None
     """What calibration divides its logits by."""
+    stopped: Stop | None = None
+    """Its `status` stays unfinished, since it resumes like any such run."""
+
+    def shown_status(self) -> str:
+        return "stopped" if self.stopped else self.status
 
     def own_validation(self) -> Validation | None:
         """That of the selected weights, unless they were never validated."""
@@ -227,7 +241,7 @@ class RunRecord:
         selected, select, validation = self.selected, self.spec.conditions.select, self.own_validation()
         return self.spec.facts() | {
             "run": self.id,
-            "status": self.status,
+            "status": self.shown_status(),
             "steps": self.steps,
             "selected_step": selected and selected.validation.step,
             "weights_sha256": selected and selected.weights_sha256,

@@ -105,6 +105,10 @@ class RunFolder:
     def under_way(self) -> bool:
         return (self.path / "started.json").is_file()
 
+    @property
+    def has_ended(self) -> bool:
+        return (self.path / "run.json").is_file()
+
     def record(self) -> RunRecord | None:
         for name in ("run.json", "started.json"):
             with suppress(FileNotFoundError, NotADirectoryError):
@@ -229,6 +233,11 @@ class Store:
 def find_finished(run: str | os.PathLike[str], results: Path) -> tuple[RunFolder, RunRecord]:
     """The run with this id, prefix or folder, which must have weights."""
     folder, record = Store(results).find(run)
+    if record.stopped:
+        raise UserError(
+            f"Halving stopped run {record.id} at step {record.stopped.step}, so it has no weights. Use another trial, "
+            "or repeat its sweep without --halving."
+        )
     if record.status == "unfinished":
         raise UserError(f"Run {record.id} has not finished. Repeat its `dgbench train` command to resume it.")
     if record.status == "diverged":

@@ -1,4 +1,4 @@
-"""`sweep --combine`: a further row whose every run is made from all the trials of one target and seed."""
+"""`sweep --combine`: a further row whose every run is made from the trials of one target and seed."""
 
 import logging
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from dgbench.engine.derived.parents import Finished
 from dgbench.engine.plan import Plan
 from dgbench.errors import UserError, unknown
 from dgbench.results.store import Store
-from dgbench.tabulation.table import by
 from dgbench.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -27,11 +26,15 @@ def combinations(given: str | Sequence[str], trials: int) -> list[Combination]:
     return cast(list[Combination], names)
 
 
-def plan_combined(plans: Sequence[Plan], ways: Sequence[Combination], workspace: Workspace) -> list[Plan]:
-    """A trial that diverged is left out. A search that lacks a trial is not combined, since it would be another row."""
+def plan_combined(
+    searches: Sequence[tuple[Sequence[Plan], int]], ways: Sequence[Combination], workspace: Workspace
+) -> list[Plan]:
+    """Each search is the trials to combine, and how many it had: halving leaves fewer.
+
+    A trial that diverged is left out. A search that lacks a trial is not combined, since it would be another row.
+    """
     store, combined = Store(workspace.results), []
-    main = (planned for planned in plans if planned.spec.role == "main")
-    for search in by(main, lambda planned: replace(planned.spec, trial=0, searched={}).id).values():
+    for search, size in searches:
         folders = [store.folder(planned.spec.id) for planned in search]
         records = [record for folder in folders if (record := folder.intact_record()) and record.status != "unfinished"]
         if len(records) < len(search):
@@ -44,5 +47,6 @@ def plan_combined(plans: Sequence[Plan], ways: Sequence[Combination], workspace:
                 "Run %s (%s) has no other finished trial to be combined with.", records[0].id, records[0].spec.name
             )
             continue
-        combined += [replace(search[0], spec=combined_spec(runs, how, workspace, len(search))) for how in ways]
+        specs = (combined_spec(runs, how, workspace, size, halved=len(search) < size) for how in ways)
+        combined += [replace(search[0], spec=spec) for spec in specs]
     return combined

@@ -3,29 +3,32 @@
 import logging
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from dgbench.engine.device import Runtime
 from dgbench.engine.forecast import warn_if_long
-from dgbench.engine.plan import Plan
 from dgbench.errors import DgbenchError, UserError
 from dgbench.plumbing import progress
 from dgbench.plumbing.choices import Keep
 from dgbench.plumbing.notices import say_once
+from dgbench.plumbing.words import count
 from dgbench.results import sources
 from dgbench.results.records import Source
 from dgbench.results.store import Store
 from dgbench.sweep.combining import combinations, plan_combined
+from dgbench.sweep.halving import Halving
 from dgbench.sweep.job import Job
 from dgbench.sweep.launchers import Launcher
 from dgbench.sweep.launchers.local import Local
 from dgbench.sweep.launchers.ray import Ray
 from dgbench.sweep.planning import Sweep, plan_sweep
-from dgbench.sweep.survey import Survey, survey
+from dgbench.sweep.search import searches
+from dgbench.sweep.survey import Pending, Survey, survey
 from dgbench.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -79,17 +82,65 @@ def sweep(
     launcher.check(runtime)
     if (ways := combinations(request.combine, request.trials)) and keep == "none":
         raise UserError("--combine needs the weights of the trials. Pass --keep-weights selected in place of none.")
-
-    def carried_out(plans: Sequence[Plan], what: str = "") -> Summary:
-        surveyed = survey(plans, workspace, keep=keep, select=request.select, force=force)
-        log.info("%s%s", what, surveyed)
-        return execute(surveyed, workspace, runtime, launcher)
-
-    trained = carried_out(plans := plan_sweep(request, workspace))
-    if not (combined := ways and plan_combined(plans, ways, workspace)):
+    surveyed, halving = prepare(request, workspace, keep, force)
+    log.info("%s", surveyed)
+    if halving:
+        trained = _in_rounds(halving, surveyed, workspace, runtime, launcher, keep)
+    else:
+        trained = execute(surveyed, workspace, runtime, launcher)
+    if not ways:
         return trained
-    made = carried_out(combined, "Combining the trials. ")
+    trials = halving.survivors() if halving else [(search, len(search)) for search in searches(surveyed.plans)]
+    if not (combined := plan_combined(trials, ways, workspace)):
+        return trained
+    surveyed = survey(combined, workspace, keep=keep, select=request.select, force=force)
+    log.info("Combining the trials. %s", surveyed)
+    made = execute(surveyed, workspace, runtime, launcher)
     return Summary(trained.runs + made.runs, trained.failures + made.failures)
+
+
+def prepare(request: Sweep, workspace: Workspace, keep: Keep, force: bool) -> tuple[Survey, Halving | None]:
+    """What a sweep has left to do, and its rounds if it halves. This writes no results."""
+    if request.halving and force:
+        raise UserError(
+            "--force replaces a run once it is complete, and --halving leaves most trials incomplete. Leave out one of "
+            "the two, or pass another --results."
+        )
+    plans = plan_sweep(request, workspace)
+    if not request.halving:
+        return survey(plans, workspace, keep=keep, select=request.select, force=force), None
+    halving = Halving(plans, workspace)
+    left = survey(halving.unsettled(), workspace, keep=keep)
+    stopped, percent = len(plans) - len(left.plans), round(100 * halving.share())
+    return replace(left, plans=plans, stopped=stopped, steps_percent=percent), halving
+
+
+def _in_rounds(
+    halving: Halving, whole: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher, keep: Keep
+) -> Summary:
+    """A search in which a trial fails waits for it: to go on without it would be another search."""
+    _forecast(whole, workspace, runtime, launcher)
+    every_seed = sorted({planned.spec.seed for planned in whole.plans})
+    # A round waits for its slowest trial, so a cluster is kept busy with all seeds at once.
+    batches = [[seed] for seed in every_seed] if isinstance(launcher, Local) else [every_seed]
+    tried: set[tuple[str, int | None]] = set()
+    failures: list[Failure] = []
+    for seeds in batches:
+        while True:
+            halving.record_stops(keep, seeds)
+            if not (plans := [each for each in halving.next_plans(seeds) if (each.spec.id, each.until) not in tried]):
+                break
+            tried |= {(each.spec.id, each.until) for each in plans}
+            if pending := (surveyed := survey(plans, workspace, keep=keep)).pending:
+                log.info("Halving%s: %s.", f", seed {seeds[0]}" if len(batches) > 1 else "", _destinations(pending))
+                failures += _launch(surveyed, workspace, runtime, launcher)
+    return Summary([planned.spec.id for planned in whole.plans], failures)
+
+
+def _destinations(pending: Sequence[Pending]) -> str:
+    """Such as '5 trials to step 100, 3 trials to the end'."""
+    steps = Counter(run.plan.until for run in pending)
+    return ", ".join(f"{count(n, 'trial')} to {f'step {step}' if step else 'the end'}" for step, n in steps.items())
 
 
 def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher) -> Summary:
@@ -97,12 +148,21 @@ def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: 
     ids = [planned.spec.id for planned in surveyed.plans]
     if not surveyed.pending:
         return Summary(ids, [])
+    _forecast(surveyed, workspace, runtime, launcher)
+    return Summary(ids, _launch(surveyed, workspace, runtime, launcher))
+
+
+def _forecast(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher) -> None:
     if (isinstance(launcher, Local) or (isinstance(launcher, Ray) and not launcher.address)) and not launcher.gpus:
         warn_if_long(
             [run.plan.spec for run in surveyed.pending if run.trains and run.plan.spec.trains],
             runtime,
             workspace.registry,
+            surveyed.steps_percent / 100,
         )
+
+
+def _launch(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher) -> list[Failure]:
     with _scratch(workspace.results) as scratch:
         stored = _stored_plugins(surveyed, workspace)
         surveyed.fill_caches(workspace.cache)
@@ -113,11 +173,10 @@ def execute(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: 
             replaces = Store(workspace.results).folder(run.plan.spec.id).intact_record() if run.anew else None
             jobs.append(Job(run.plan, runtime, *folders, plugins=plugins, keep=run.keep, replaces=replaces))
         try:
-            failures = _follow(jobs, launcher, workspace.said)
+            return _follow(jobs, launcher, workspace.said)
         except KeyboardInterrupt:
             log.info("Stopped. Runs and checkpoints are kept: to go on, repeat the command (without any --force).")
             raise
-    return Summary(ids, failures)
 
 
 def _stored_plugins(surveyed: Survey, workspace: Workspace) -> dict[str, Source]:

@@ -18,6 +18,7 @@ from dgbench.plumbing.files import digest
 from dgbench.spec import RunSpec, scoped
 from dgbench.sweep import search
 from dgbench.sweep.combining import combinations
+from dgbench.sweep.halving import FEWEST
 from dgbench.sweep.rows import RequestedRow, rows
 from dgbench.tabulation import naming
 from dgbench.workspace import PathLike, Workspace
@@ -62,6 +63,8 @@ class Sweep:
     """Adaptations to score every run with as well, such as "t3a[keep=20],tent". Each gets tables of its own."""
     combine: str | Sequence[str] = ()
     """Any of "average", "greedy" and "ensemble". Each adds a row that combines the trials of every target and seed."""
+    halving: bool = False
+    """Compare the trials in rounds by source validation, and finish only the best."""
 
 
 def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
@@ -71,6 +74,13 @@ def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
     if request.select not in get_args(Select):
         raise unknown("selection rule", request.select, get_args(Select))
     combinations(request.combine, request.trials)
+    if request.halving and request.trials <= FEWEST:
+        raise UserError(f"--halving stops all but the best trials of a search. Add --trials with {FEWEST + 1} or more.")
+    if request.halving and request.select != "source":
+        raise UserError(
+            f"--halving stops trials by source validation, and --select {request.select} must choose among them all. "
+            "Leave out one of the two."
+        )
     adaptations = [Chosen.for_scoring(text, workspace.registry) for text in naming.split(request.adapt)]
     earlier = None if request.like is None else Earlier.find(request.like, workspace)
     if earlier and earlier.spec.trial and request.trials > 1:

@@ -6,7 +6,7 @@ protocol values, a helper run matches its main runs, and more trials extend fewe
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from random import Random
 from typing import Any, get_args, get_type_hints
@@ -15,12 +15,13 @@ import msgspec
 
 from dgbench import options, protocols
 from dgbench.data.feed.randomness import derive_seed
-from dgbench.engine.plan import find_methods
+from dgbench.engine.plan import Plan, find_methods
 from dgbench.errors import UserError, unknown
 from dgbench.options import Choice, LogUniform, Range, Uniform
 from dgbench.plugins import Registry
 from dgbench.protocols.schema import Protocol
 from dgbench.spec import RunSpec
+from dgbench.tabulation.table import by
 
 _KINDS = ("uniform", "log_uniform", "choice")
 _FORMS = "{ uniform = [a, b] }, { log_uniform = [a, b] } or { choice = [a, b, c] }"
@@ -74,6 +75,12 @@ def spaces(spec: RunSpec, given: Collection[str], registry: Registry) -> list[Sp
 def draw(searched: Collection[Space], trial: int) -> dict[str, Any]:
     """A trial's values, with keys as in `--set`. Trial 0 draws none: it is the run that `train` makes."""
     return dict(sorted(item for space in searched for item in space.draw(trial).items())) if trial else {}
+
+
+def searches(plans: Iterable[Plan]) -> list[list[Plan]]:
+    """The trials of each row, target and seed."""
+    main = (planned for planned in plans if planned.spec.role == "main")
+    return list(by(main, lambda planned: dataclasses.replace(planned.spec, trial=0, searched={}).id).values())
 
 
 def protocol_ranges(recipe: protocols.Recipe, protocol: Protocol, fixed: Collection[str] = ()) -> dict[str, Range]:

@@ -32,6 +32,7 @@ from dgbench.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _RECORD_BYTES = 10_000
+_WEIGHTS_IN_A_CHECKPOINT = 4
 _BYTES_PER_STEP = 24
 _BYTES_PER_IMAGE_ID_AND_LABEL = 48
 
@@ -55,6 +56,10 @@ class Survey:
     """An estimate, which supposes that the selected weights are never the last."""
     caches: dict[str, tuple[DomainIndex, Protocol]] = field(default_factory=dict)
     """The decoded images that are needed and not there yet."""
+    stopped: int = 0
+    """The trials that halving has stopped, which count as done."""
+    steps_percent: int = 100
+    """How much of the full searches' training halving leaves."""
 
     @property
     def cache_bytes(self) -> int:
@@ -69,6 +74,8 @@ class Survey:
             "anew": sum(pending.anew for pending in self.pending),
             "results_bytes": self.results_bytes,
             "cache_bytes": self.cache_bytes,
+            "stopped": self.stopped,
+            "steps_percent": self.steps_percent,
         }
 
     def __str__(self) -> str:
@@ -77,8 +84,10 @@ class Survey:
         anew = f" ({counts['anew']:,} trained before, and to be trained anew)" if counts["anew"] else ""
         cache = f", and {decimal(self.cache_bytes)} for decoded images" if self.caches else ""
         disk = f"about {decimal(self.results_bytes)} for results{cache}" if self.pending else "none"
-        runs = f"{count(counts['runs'], 'run')}{helpers}, {counts['done']:,} done, {counts['to_do']:,} to do{anew}"
-        return f"Plan: {runs}.\nDisk needed: {disk}."
+        done = f"{counts['done']:,} done" + (f" ({self.stopped:,} of them stopped)" if self.stopped else "")
+        runs = f"{count(counts['runs'], 'run')}{helpers}, {done}, {counts['to_do']:,} to do{anew}"
+        halving = f" Halving takes about {self.steps_percent}% of the steps." if self.steps_percent < 100 else ""
+        return f"Plan: {runs}.{halving}\nDisk needed: {disk}."
 
     def fill_caches(self, cache: Path) -> None:
         """Decode here and once, rather than in every worker while its GPU waits."""
@@ -162,7 +171,7 @@ def _bytes(pending: Pending, weights: int, indices: dict[str, DomainIndex]) -> i
     spec = pending.plan.spec
     images = sum(len(indices[target]) for target in pending.plan.targets)
     predictions = images * (4 * len(spec.classes) + _BYTES_PER_IMAGE_ID_AND_LABEL)
-    copies = {"none": 0, "selected": 1, "all": 2}[pending.keep]
+    copies = _WEIGHTS_IN_A_CHECKPOINT if pending.plan.until else {"none": 0, "selected": 1, "all": 2}[pending.keep]
     return (
         copies * weights
         + 2 * (1 + len(pending.plan.adaptations)) * predictions

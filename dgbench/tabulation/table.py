@@ -32,7 +32,7 @@ class Trial:
     settings: Mapping[str, Any]
     """What the search drew."""
     status: str
-    """finished, unfinished, diverged (it or a helper), or for an imported run, lacks helpers."""
+    """finished, unfinished, stopped (by halving), diverged (it or a helper), or for an imported run, lacks helpers."""
     step: int | None = None
     criterion: float | None = None
     """What the rule chooses by."""
@@ -52,10 +52,12 @@ class Trial:
     stages: tuple[str, ...] = ()
     """The device and precision that it trained in, and any others that it was resumed in. Empty if imported."""
     adapted_itself: bool = False
+    lost_among: int = 0
+    """The size of the search in which halving stopped it, if it did."""
 
     @property
     def ended(self) -> bool:
-        return self.status in ("finished", "diverged")
+        return self.status in ("finished", "stopped", "diverged")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +97,8 @@ class Cell:
     """Empty for an average."""
     commands: Callable[[], list[str]] = list
     """Gives the commands that repeat its runs."""
+    halved: bool = False
+    """One of its scores is from a search in which halving stopped some trials."""
 
     @classmethod
     def of(cls, values: dict[int, float], **fields: Any) -> "Cell":
@@ -315,13 +319,13 @@ def average(cells: Collection[Cell]) -> Cell:
     values = {seed: statistics.fmean(cell.values[seed] for cell in cells) for seed in shared}
     diverged = frozenset(seed for cell in cells for seed in cell.diverged)
     incomplete = frozenset(seed for cell in cells for seed in cell.incomplete) - diverged
-    return Cell(values, statistics.fmean(means), diverged, incomplete)
+    return Cell(values, statistics.fmean(means), diverged, incomplete, halved=any(cell.halved for cell in cells))
 
 
 def change(cell: Cell, base: Cell) -> Cell:
     """The cell less `base`, paired by seed."""
     gaps = {seed: value - base.values[seed] for seed, value in cell.values.items() if seed in base.values}
-    return Cell.of(gaps, diverged=cell.diverged | base.diverged)
+    return Cell.of(gaps, diverged=cell.diverged | base.diverged, halved=cell.halved or base.halved)
 
 
 def by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:

@@ -99,12 +99,16 @@ def find_leftovers(
             running += 1
             continue
         found.files += _abandoned(folder.path, folder.checkpoints, folder.path / "evaluations")
-        if folder.under_way:  # also a finished run whose replacement by --force was interrupted
-            resumable += 1
+        if _stopped(folder):
+            spare = [(path, "checkpoint of a stopped trial") for path in _files(folder.checkpoints, _CHECKPOINT)]
+        elif folder.under_way:  # also a finished run whose replacement by --force was interrupted
+            spare, resumable = [], resumable + 1
         elif record := _ended(folder):
             spare = [(path, "checkpoint of an ended run") for path in _files(folder.checkpoints, _CHECKPOINT)]
             spare += [(path, "last weights") for path in _last_weights(folder, record)] if last_weights else []
-            found.files += [file for path, kind in spare for file in _leftover(path, kind, folder.path / ".lock")]
+        else:
+            spare = []
+        found.files += [file for path, kind in spare for file in _leftover(path, kind, folder.path / ".lock")]
     if resumable:
         found.kept.append(f"The checkpoints of {count(resumable, 'unfinished run')}, to resume from.")
     if running:
@@ -162,10 +166,19 @@ def remove_run(folder: RunFolder) -> None:
 
 
 def _running(folder: RunFolder) -> bool:
-    signs = [folder.path / "started.json", *folder.checkpoints.glob("*")] if folder.under_way else []
+    signs = (
+        [folder.path / "started.json", *folder.checkpoints.glob("*")]
+        if folder.under_way and not _stopped(folder)
+        else []
+    )
     with suppress(FileNotFoundError):
         return _held(folder.path / ".lock") or any(time.time() - p.stat().st_mtime < _ALIVE_SECONDS for p in signs)
     return True  # a file has just been replaced
+
+
+def _stopped(folder: RunFolder) -> bool:
+    """By halving. Training it again takes that out of its record."""
+    return bool(folder.under_way and (record := _ended(folder)) and record.stopped)
 
 
 def _ended(folder: RunFolder) -> RunRecord | None:

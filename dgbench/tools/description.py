@@ -26,7 +26,7 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
         curve = {found["step"]: found["accuracy"] for found in run["validations"]}
         print(run["command"])
 
-    The run may be unfinished or diverged, and what it lacks is None.
+    The run may be unfinished, stopped or diverged, and what it lacks is None.
 
     Args:
         run: The run's id, a unique prefix of it, or its folder.
@@ -65,7 +65,8 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
         "notes": [*record.footnotes(), *record.dataset.notes],
         "environment": asdict(record.environment),
         "diverged_at": record.diverged_at,
-        "train_seconds": None if record.status == "unfinished" else record.seconds,
+        "stopped_at": record.stopped and record.stopped.step,
+        "train_seconds": None if record.shown_status() == "unfinished" else record.seconds,
         "train_images_per_second": record.images_per_second,
         "has_weights": bool(selected and folder.has(selected.file)),
         "losses": history and history.losses,

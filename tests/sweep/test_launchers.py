@@ -46,7 +46,7 @@ def assert_same_as_undisturbed(sweep_cli, stored, tmp_path):
         assert result.code == 0, result.err
         assert result.out == sweep_cli(*flags, "--workers", 0, "--results", tmp_path / "calm").out
         ours, calm = (
-            {run_id: run.record.last.weights_sha256 for run_id, run in runs.items()}
+            {run_id: run.record.stopped or run.record.last.weights_sha256 for run_id, run in runs.items()}
             for runs in (stored(), stored(tmp_path / "calm"))
         )
         assert ours == calm and ours
@@ -82,6 +82,15 @@ def test_one_worker_trains_every_run_and_ctrl_c_loses_nothing(
     assert len(processes) == 3 and len(set(processes)) == 1
     result = sweep_cli(*flags)
     assert "2 done, 1 to do" in result.err and "from step 4" in logs(workspace)
+    assert_same_as_undisturbed(result, flags)
+
+
+def test_a_search_by_halving_outlives_a_killed_worker(sweep_cli, plugin, tmp_path, assert_same_as_undisturbed):
+    flags = ("--methods", f"trouble[kind=SIGKILL,once={tmp_path / 'once'}]", "--targets", "ink", "--plugin", plugin)
+    flags += ("--trials", 3, "--halving", "--set", "protocol.validate_every=4", "--checkpoint-every", 2)
+    assert "killed by SIGKILL" in sweep_cli(*flags).err
+    result = sweep_cli(*flags)
+    assert "1 trial to step 4" in result.err and "successive halving" in result.out
     assert_same_as_undisturbed(result, flags)
 
 

@@ -29,8 +29,8 @@ def command(
         dgbench clean --older-than 7
         dgbench clean --runs RUN
 
-    It removes the checkpoints of runs that have ended, and the caches that are out of use. Results, selected weights,
-    unfinished runs, downloaded data and files in use stay, unless you name runs with --runs.
+    It removes the checkpoints of runs that have ended or that halving stopped, and the caches that are out of use.
+    Results, selected weights, unfinished runs, downloaded data and files in use stay, unless you name runs with --runs.
     """
     if runs != bool(ids):
         raise UserError("To remove runs, write --runs and their ids, as in `dgbench clean --runs 3f2a 91bc`.")

@@ -42,7 +42,8 @@ def command(
     target: Annotated[str | None, Option(metavar="S", help="List only the runs that held this domain out.")] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="List only the runs with this seed.")] = None,
     status: Annotated[
-        Literal["finished", "unfinished", "diverged"] | None, Option(help="List only the runs in this state.")
+        Literal["finished", "unfinished", "diverged", "stopped"] | None,
+        Option(help="List only the runs in this state."),
     ] = None,
     as_json: flags.Json = False,
     folders: groups.Folders,

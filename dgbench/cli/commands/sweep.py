@@ -25,6 +25,9 @@ def command(
         int,
         Option(metavar="N", min=1, help="Search at random with this many trials. The first has the default settings."),
     ] = 1,
+    halving: Annotated[
+        bool, Option("--halving", help="Compare the trials in rounds by source validation, and finish only the best.")
+    ] = False,
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=a,b,c", help="Try each of these values of a --set key in turn.")
     ] = None,
@@ -72,7 +75,8 @@ def command(
     Finished runs are reused and interrupted ones resume, so the same command always goes on where it stopped.
     """
     from dgbench.engine.like import Earlier
-    from dgbench.sweep import Sweep, plan_sweep, survey, sweep
+    from dgbench.sweep import Sweep, sweep
+    from dgbench.sweep.execute import prepare
     from dgbench.sweep.planning import baseline_row
     from dgbench.sweep.rows import grid_values
     from dgbench.tabulation.find import tables_of
@@ -106,10 +110,11 @@ def command(
         like=like,
         adapt=adapt,
         combine=combine,
+        halving=halving,
     )
     chosen, metric = launching.chosen(), workspace.registry.metric(metric).name  # refused before anything trains
     if dry_run:
-        surveyed = survey(plan_sweep(request, workspace), workspace, keep=keep_weights, select=select, force=force)
+        surveyed, _ = prepare(request, workspace, keep_weights, force)
         print(json.dumps(surveyed.as_dict()) if format == "json" else surveyed)
         return
     summary = sweep(request, workspace, computing.runtime(), chosen, keep=keep_weights, force=force)

@@ -52,11 +52,15 @@ _SHARED: dict[str, Callable[[RunSpec], Any]] = {
 }
 
 
-def combined_spec(runs: Sequence[Finished], how: Combination, workspace: Workspace, trials: int = 0) -> RunSpec:
-    """`trials` is the size of the search, if the runs are all of its trials that did not diverge."""
+def combined_spec(
+    runs: Sequence[Finished], how: Combination, workspace: Workspace, trials: int = 0, *, halved: bool = False
+) -> RunSpec:
+    """`trials` is the size of the search, if the runs are all of its trials that did not diverge or lose in halving."""
     runs = in_order(runs)
     _require_alike(runs, how)
-    operation = MethodSpec(how, _VERSION, {"trials": trials} if trials else {})
+    operation = MethodSpec(
+        how, _VERSION, ({"trials": trials} if trials else {}) | ({"halving": True} if halved else {})
+    )
     spec = made_from(runs, "ensemble" if how == "ensemble" else "average", operation, workspace)
     sources = {source.name: source for run in runs for source in run.spec.sources}
     order = {domain.name: place for place, domain in enumerate(runs[0].record.dataset.domains)}

@@ -191,7 +191,7 @@ def minutes(limit: str) -> int:
 
 
 def _key(job: Job) -> str:
-    return digest([job.id, job.plan.targets])[:16]
+    return digest([job.id, job.plan.targets, *filter(None, [job.plan.until])])[:16]
 
 
 def _queue() -> set[str] | None:

@@ -9,6 +9,7 @@ from dgbench.tabulation.select import marks
 from dgbench.tabulation.table import Cell, Table
 
 NOT_OURS = "Published rows are copied from their papers, where the conditions differ, and are never ranked."
+HALVED = "Successive halving stopped the trials that were behind on validation early."
 _SELECTION = {
     "source": "selected by source validation",
     "leave-one-out": "selected by leave-one-out validation",
@@ -44,7 +45,9 @@ def caption(tables: Sequence[Table]) -> str:
         + f"{backbone}{protocol}{f' ({changes})' if changes else ''}",
         f"trained on {sources}" if sources else "",
         f"with {heading.adaptation}" if heading.adaptation else "",
-        selection + (f" from {span(budgets, 'trial')}" if max(budgets, default=0) > 1 else ""),
+        selection
+        + (f" from {span(budgets, 'trial')}" if max(budgets, default=0) > 1 else "")
+        + (" with successive halving" if any(cell.halved for cell in cells) else ""),
         _spread({cell.n for cell in cells if cell.n}),
     ]
     return ", ".join(filter(None, clauses)) + "."
@@ -60,6 +63,7 @@ def details(tables: Sequence[Table]) -> str:
         f"Conditions: {stated}." if heading.of_averages else f"Protocol {heading.protocol}: {stated}.",
         heading.selection,
         _trials(marks.budgets(cells), table),
+        HALVED if any(cell.halved for cell in cells) else "",
         seeds({cell.n for cell in cells if cell.n}, heading.imported),
     ]
     return " ".join(filter(None, sentences))

@@ -30,8 +30,9 @@ def records(tables: Sequence[Table]) -> Iterator[dict[str, Any]]:
     cited: list[dict[str, Any]] = []
     for table in tables:
         for row in table.rows:
+            search = [captions.HALVED] if any(cell.halved for cell in row.cells.values()) else []
             shared = describe(table, row) | {
-                "notes": " ".join([*row.notes, *row.marks, *table.notes]) or None,
+                "notes": " ".join([*row.notes, *row.marks, *table.notes, *search]) or None,
                 "worst_target": row.worst and column_name(row.worst),
                 "worst_mean": row.cells[row.worst].mean if row.worst else None,
                 "baseline": table.baseline and naming.name_of(table.baseline, table),

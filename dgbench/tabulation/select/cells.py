@@ -13,8 +13,12 @@ Repeat = Callable[[dict[int, Seed]], list[str]]
 
 def budget(trials: Iterable[Trial]) -> int:
     """Runs of just one trial, as `--like` makes them, are no search."""
-    numbers = {trial.number for trial in trials}
+    numbers = {number for trial in trials for number in (trial.number, max(trial.number, trial.lost_among - 1))}
     return max(numbers) + 1 if len(numbers) > 1 else 1
+
+
+def halved(trials: Iterable[Trial]) -> bool:
+    return any(trial.status == "stopped" for trial in trials)
 
 
 def cell(trials: Iterable[Trial], choose: Choose, repeat: Repeat | None = None) -> Cell:
@@ -28,6 +32,7 @@ def cell(trials: Iterable[Trial], choose: Choose, repeat: Repeat | None = None) 
         incomplete=frozenset(number for number, seed in seeds.items() if seed.problem),
         seeds=seeds,
         commands=partial(repeat, seeds) if repeat and seeds else list,
+        halved=any(halved(seed.trials) for seed in seeds.values() if seed.score is not None),
     )
 
 

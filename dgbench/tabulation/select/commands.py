@@ -10,7 +10,7 @@ from dgbench.options import show
 from dgbench.plumbing.names import fold
 from dgbench.spec import RunSpec
 from dgbench.tabulation.naming import row_name
-from dgbench.tabulation.select.cells import budget
+from dgbench.tabulation.select.cells import budget, halved
 from dgbench.tabulation.select.rules import NO_VALIDATION_SPLIT
 from dgbench.tabulation.table import Cell, Seed, Trial, by
 
@@ -35,7 +35,7 @@ class Commands:
         trials = [trial for seed in seeds.values() for trial in seed.trials]
         target, size = trials[0].target, budget(trials)
         each = (self.train(target, n, _like(seed.trials)) for n, seed in seeds.items())
-        lines = [self.sweep([target], seeds, size, self.select)] if size > 1 else list(each)
+        lines = [self.sweep([target], seeds, size, self.select, halved(trials))] if size > 1 else list(each)
         return lines + self.scoring(seeds.values())
 
     def filling(self, cells: Mapping[str, Cell], seeds: list[int]) -> tuple[str, ...]:
@@ -47,7 +47,7 @@ class Commands:
         size, like = budget(trials), _like(trials)
         if size > 1 or (not like and len(seeds) > 1 and seeds[-1] - seeds[0] + 1 == len(seeds)):
             targets = list(dict.fromkeys(target for target, _ in gaps))
-            return (self.sweep(targets, seeds, size, self.select if size > 1 else "source"),)
+            return (self.sweep(targets, seeds, size, self.select if size > 1 else "source", halved(trials)),)
         likewise = ", ".join(f"{target} with seed {n}" if len(seeds) > 1 else target for target, n in gaps[1:])
         return (self.train(*gaps[0], like) + (f"  # and likewise {likewise}" if likewise else ""),)
 
@@ -74,12 +74,14 @@ class Commands:
         words += ["--seed", str(seed)] if seed or like else []
         return shlex.join([*words, *(["--target", target] if target else [])])
 
-    def sweep(self, targets: Sequence[str], seeds: Collection[int], trials: int, select: str) -> str:
+    def sweep(
+        self, targets: Sequence[str], seeds: Collection[int], trials: int, select: str, halving: bool = False
+    ) -> str:
         words = ["dgbench", "sweep", self._dataset, "--methods", row_name(self.spec.method_name, self._own_options)]
         words += [*self._conditions(), "--targets", ",".join(targets), "--seeds", str(max(seeds) - min(seeds) + 1)]
         words += ["--seed", str(min(seeds))] if min(seeds) else []
         words += ["--trials", str(trials)] if trials > 1 else []
-        words += ["--select", select] if select != "source" else []
+        words += ["--select", select] if select != "source" else ["--halving"] if halving else []
         return shlex.join(words)
 
     def scoring(self, seeds: Iterable[Seed]) -> list[str]:
@@ -103,7 +105,8 @@ class Commands:
             "ensemble": ["average", *runs, "--ensemble"],
         }[made.kind]
         if trials := operation.options.get("trials"):
-            return f"{self.sweep(targets, [spec.seed], trials, 'source')} --combine {operation.name}"
+            search = self.sweep(targets, [spec.seed], trials, "source", "halving" in operation.options)
+            return f"{search} --combine {operation.name}"
         return shlex.join(["dgbench", *words, *(w for path in spec.labels.plugin_paths for w in ("--plugin", path))])
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 
 from dgbench.plumbing.words import count, inflected, some, span
+from dgbench.tabulation.select.cells import halved
 from dgbench.tabulation.table import Cell, Row, Seed, Trial, by
 
 MISSING = "Missing seeds"
@@ -20,6 +21,8 @@ class Peers:
     """The device and precision of most runs."""
     unlike_ranges: Collection[str]
     """The protocol's keys that were not searched alike."""
+    partly_halved: bool = False
+    """Halving stopped trials behind some of the cells, and others are from full searches."""
 
     @classmethod
     def of(cls, cells: Collection[Cell]) -> "Peers":
@@ -27,7 +30,9 @@ class Peers:
         uses = Counter(trial.stages[0] for trial in trials if trial.ended and len(trial.stages) == 1)
         unlike = {key for key in _unlike_ranges(trials) if key.startswith("protocol.")}
         seeds = {number for cell in cells for number in cell.seeds}
-        return cls(seeds, budgets(cells), max(sorted(uses), key=uses.__getitem__, default=None), unlike)
+        usual = max(sorted(uses), key=uses.__getitem__, default=None)
+        searches = {cell.halved for cell in cells if max(budgets([cell]), default=0) > 1}
+        return cls(seeds, budgets(cells), usual, unlike, len(searches) > 1)
 
 
 def near_chance(accuracy: float, classes: int) -> bool:
@@ -65,6 +70,8 @@ def of(cells: Mapping[str, Cell], peers: Peers) -> Iterator[str]:
         lambda seed: seed.chosen and len(seed.trials) == 1 and seed.chosen.number and seed.chosen.stages
     ):
         yield f"Takes its settings from one trial of a search, which may have had the target as a source: {where}."
+    if peers.partly_halved and (where := places(lambda seed: seed.score is not None and halved(seed.trials))):
+        yield f"Unequal searches: halving stopped trials early here ({where}), but not everywhere in the table."
     lacking = {t: set(peers.seeds) - c.values.keys() - c.diverged - c.incomplete for t, c in cells.items() if c.n}
     if where := _places(lacking):
         yield f"{MISSING}: {where}."

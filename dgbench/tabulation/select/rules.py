@@ -11,6 +11,7 @@ from dgbench.results.records import Evaluation, Scores
 from dgbench.results.summaries import Run
 from dgbench.spec import RunSpec
 from dgbench.tabulation.select import grouping, scoring
+from dgbench.tabulation.select.cells import halved
 from dgbench.tabulation.select.grouping import Entry
 from dgbench.tabulation.select.marks import near_chance
 from dgbench.tabulation.table import Seed, Trial
@@ -50,11 +51,13 @@ class Selector:
 
     def choose(self, trials: list[Trial], budget: int) -> Seed:
         """The best of trials 0 to `budget` − 1. All must be in: the best of fewer is another experiment."""
-        alive = [trial for trial in trials if trial.status != "diverged"]
+        alive = [trial for trial in trials if trial.status not in ("stopped", "diverged")]
         if len({trial.number for trial in trials}) < budget:
             return Seed(trials, problem="some of its trials are missing")
-        if any(trial.status == "unfinished" for trial in trials):
+        if any(trial.status == "unfinished" for trial in trials) or (halved(trials) and not alive):
             return Seed(trials, problem="a run is unfinished")
+        if halved(trials) and self.select != "source":
+            return Seed(trials, problem="halving stopped trials by source validation, which is another rule")
         if problem := next((trial.problem for trial in trials if trial.problem), ""):
             return Seed(trials, problem=problem)
         if not alive:
@@ -70,7 +73,9 @@ class Selector:
 
     def trial(self, entry: Entry, searching: bool = False) -> Trial:
         run, spec = entry.run, entry.spec
-        trial = Trial(run.id, entry.target, spec.seed, spec.trial, spec.searched, run.status)
+        trial = Trial(run.id, entry.target, spec.seed, spec.trial, spec.searched, run.shown_status())
+        if run.stopped:
+            trial.step, trial.lost_among = run.stopped.step, run.stopped.trials
         trial.stages, trial.adapted_itself = run.environment.stages(), entry.adapts_itself()
         model = run.selected if self.select == "source" else run.last
         if model is None:
