@@ -24,6 +24,10 @@ class Finetune(Adaptation):
 
     needs_labels = True
 
+    def setup(self) -> None:
+        if not list(self.method.parameters()):
+            raise Unsupported("has no weights that a gradient could train, which finetune needs. Try training it anew.")
+
     @torch.enable_grad()
     def adapt(self) -> None:
         optimizer = torch.optim.Adam(self.method.requires_grad_().parameters(), self.options.lr)

@@ -74,6 +74,13 @@ class Parent:
     weights_sha256: str
     spec: "RunSpec"
     train_images: tuple[int, ...]
+    folder: str | None = field(default=None, compare=False)
+    """Where it was, if that was outside the results folder."""
+
+    @property
+    def argument(self) -> str:
+        """As a command takes it."""
+        return self.folder or self.run
 
 
 MakingKind = Literal["init", "adapt", "average", "ensemble", "calibrate"]
@@ -267,6 +274,12 @@ class RunSpec:
     def seen_in(self, dataset: str | None) -> set[str]:
         """The domains of the data set with this registered name that it, or any ancestor, trained on."""
         return {name for spec in self.lineage if spec.dataset == dataset for name in spec.source_names}
+
+    def source_with(self, fingerprint: str) -> str | None:
+        """The name under which it, or any ancestor, trained on a domain with these very images."""
+        return next(
+            (each.name for run in self.lineage for each in run.sources if each.fingerprint == fingerprint), None
+        )
 
     @property
     def sites(self) -> tuple[SiteSpec, ...]:

@@ -36,6 +36,12 @@ def open_dataset(
     return opened
 
 
+def shares_files(dataset: Dataset, name: str | None, workspace: Workspace) -> bool:
+    """Whether `name` is another registered data set, which parts the same files into domains in its own way."""
+    folders = {each.name: each.cls.shared_folder or each.name for each in workspace.registry.all("datasets")}
+    return dataset.registered_name not in (None, name) and folders.get(name or "") == dataset.root.name
+
+
 def fingerprints(dataset: str, workspace: Workspace, settings: Mapping[str, Any] | None = None) -> dict[str, str]:
     """Each domain's fingerprint, by which runs on a moved copy are recognised."""
     opened = open_dataset(dataset, workspace, settings)

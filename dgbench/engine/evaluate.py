@@ -22,7 +22,7 @@ from dgbench.engine.adapt import Chosen, predict_adapted
 from dgbench.engine.device import Runtime, explaining_out_of_memory
 from dgbench.engine.independence import Examiner
 from dgbench.engine.inputs import dataset_of, index_for_scoring, load_samples, rows_of
-from dgbench.engine.plan import find_methods
+from dgbench.engine.plan import find_methods, require_other_files
 from dgbench.engine.provenance import with_plugins_of
 from dgbench.errors import DgbenchError, UserError, offered
 from dgbench.method import Method
@@ -77,8 +77,16 @@ def evaluate(
 
 def at_dataset(spec: RunSpec, dataset: str | None, workspace: Workspace) -> RunSpec:
     """The spec, with its own data at the place that `--dataset` gives."""
-    location = dataset and data_for(spec, dataset, workspace).location
-    return replace(spec, labels=replace(spec.labels, dataset_path=str(location))) if location else spec
+    if dataset is None:
+        return spec
+    data = data_for(spec, dataset, workspace)
+    lacking = set(spec.source_names) - {domain.name for domain in data.domains}
+    if lacking or data.registered_name != spec.dataset:
+        raise UserError(
+            f"{dataset} is not {spec.labels.dataset}, with the sources {offered(spec.source_names)}. "
+            "Give --dataset the place where that data is now."
+        )
+    return replace(spec, labels=replace(spec.labels, dataset_path=str(data.location))) if data.location else spec
 
 
 def data_for(spec: RunSpec, dataset: str | None, workspace: Workspace) -> Dataset:
@@ -87,13 +95,8 @@ def data_for(spec: RunSpec, dataset: str | None, workspace: Workspace) -> Datase
         return dataset_of(spec, workspace)
     data = open_dataset(dataset, workspace)
     data.spell_as(spec.source_names)
+    require_other_files(spec, data, workspace)
     if spec.dataset != data.registered_name:
-        folders = {each.name: each.cls.shared_folder or each.name for each in workspace.registry.all("datasets")}
-        if data.registered_name and folders.get(spec.dataset or "") == data.root.name:
-            raise UserError(
-                f"{data.name} draws on the same files as {spec.dataset}, so run {spec.id} may have trained on its "
-                f"targets' images. Train on {data.name} itself."
-            )
         return data
     if spec.dataset:  # an adapter may derive its domains from its options
         return dataset_of(spec, workspace)
@@ -227,9 +230,8 @@ class Scorer:
                 f"The images of {index.name} have changed since run {spec.id} trained on them, so its validation "
                 "split may now hold training images. Pass --dataset with the original, or train again."
             )
-        trained_on = [domain for run in spec.lineage for domain in run.sources] if source is None else []
-        for twin in (domain for domain in trained_on if domain.fingerprint == index.fingerprint):
-            raise UserError(f"{index.name} holds the very images of the source {twin.name}. Name an unseen domain.")
+        if source is None and (twin := spec.source_with(index.fingerprint)):
+            raise UserError(f"{index.name} holds the very images of the source {twin}. Name an unseen domain.")
         selecting = index.name in spec.validation_names and not self._foreign
         if selecting and split == "test":
             raise UserError(

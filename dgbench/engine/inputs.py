@@ -1,6 +1,6 @@
 """The data that a spec names, made ready for one method on one device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +64,25 @@ def _sources_in(dataset: Dataset, spec: RunSpec, cache: Path) -> list[DomainInde
     return [index_domain(dataset, domain.name, cache) for domain in dataset.domains if domain.name in spec.source_names]
 
 
+def _at_hand(runs: Iterable[RunSpec], workspace: Workspace) -> Iterator[tuple[RunSpec, Dataset, list[DomainIndex]]]:
+    """Each different split of sources among these runs, with its data. Data that has gone is passed over."""
+    alike = {(run.labels.dataset_path, run.sources, run.conditions.holdout and run.seed): run for run in runs}
+    for run in alike.values():
+        with suppress(UserError):
+            dataset = dataset_of(run, workspace)
+            yield run, dataset, _sources_in(dataset, run, workspace.cache)
+
+
+def training_images(spec: RunSpec, workspace: Workspace) -> set[str]:
+    """The short hashes of the sources' images that the run or an ancestor trained on, if that data is at hand."""
+    return {
+        source.short_hash(row)
+        for run, dataset, sources in _at_hand(spec.lineage, workspace)
+        for source, rows in zip(sources, _rows_of_sources(sources, dataset, run).values(), strict=True)
+        for row in rows.train
+    }
+
+
 def index_for_scoring(
     spec: RunSpec, dataset: Dataset, seen: Sequence[str], unseen: Sequence[str], workspace: Workspace
 ) -> dict[str, DomainIndex]:
@@ -74,10 +93,11 @@ def index_for_scoring(
     if unseen and not dataset.curated and spec.dataset == dataset.registered_name:
         with suppress(UserError):  # a new site can be scored when the sources are no longer at hand
             sources = _sources_in(dataset, spec, cache) or _sources_in(dataset_of(spec, workspace), spec, cache)
-    elsewhere: list[DomainIndex] = []
-    if unseen and spec.dataset != dataset.registered_name:
-        with suppress(UserError):  # another data set may have been made from the same files
-            elsewhere = _sources_in(dataset_of(spec, workspace), spec, cache)
+    # Another data set may have been made from the same files, and an ancestor's domain may have another name here.
+    checked = set(spec.sources if spec.dataset == dataset.registered_name else ())
+    others = (run for run in spec.lineage if unseen and not checked.issuperset(run.sources))
+    found_elsewhere = (source for _, _, own in _at_hand(others, workspace) for source in own)
+    elsewhere = [source for source in found_elsewhere if DomainSpec(source.name, source.fingerprint) not in checked]
     for name in unseen:
         index = indices[name]
         found = flaws.of_target(index, sources, spec.classes, spec.conditions.holdout)
@@ -130,7 +150,7 @@ class Inputs:
 class Sources:
     """The domains that training may read: the spec's sources, and any validation or unlabelled images that it names."""
 
-    def __init__(self, spec: RunSpec, workspace: Workspace) -> None:
+    def __init__(self, spec: RunSpec, workspace: Workspace, with_site: bool = True) -> None:
         self._spec, self._cache = spec, workspace.cache
         dataset = dataset_of(spec, workspace)
         unlabelled = [spec.unlabelled] if spec.unlabelled else []
@@ -145,7 +165,7 @@ class Sources:
         self._rows = _rows_of_sources([self._indices[name] for name in spec.source_names], dataset, spec)
         self._rows |= {d.name: rows_of(self._indices[d.name], dataset, spec, self._cache) for d in unlabelled}
         self._site = None
-        if spec.site and spec.trains:
+        if spec.site and spec.trains and with_site:
             self._site = open_site(str(spec.labels.site_path), spec, workspace.cache, workspace.said)
             if self._site.spec() != spec.site:
                 raise UserError(f"The images of {spec.site.name} changed after run {spec.id} was planned. Start again.")

@@ -47,6 +47,20 @@ class Earlier:
     def protocol(self) -> str:
         return self.spec.labels.protocol_path or self.spec.labels.protocol
 
+    @property
+    def start(self) -> str | None:
+        """The run that `--init` gave it."""
+        made = self.spec.members[0].made
+        return made.parents[0].argument if made else None
+
+    def mention_start(self, init: object, workspace: Workspace) -> None:
+        if self.start and init is None:
+            notice = (
+                f"Run {self.record.id} started from the weights of run {self.start}, and this starts afresh. "
+                "`dgbench train --init RUN` gives it a start."
+            )
+            say_once([notice], workspace.said)
+
     def with_plugins(self, workspace: Workspace) -> Workspace:
         """With the run's own plugins, under the same checks as when it is scored."""
         checked = with_plugins_of(self.spec, workspace, folder=self.folder, recorded=self.record.code)

@@ -79,8 +79,8 @@ def build(
     for plugin, own_task, own_options in zip(plugins, tasks, chosen, strict=True):
         with naming(plugin.name):
             built = plugin.cls(own_task, own_options, built)
-        if start and plugin is plugins[0]:
-            start.after_setup(built)
+        if start:
+            start.after_setup(built, outermost=plugin is plugins[-1])
     assert isinstance(built, Method)
     if protocol.freeze_bn:
         # Some of timm's networks normalise tokens with BatchNorm1d. A method's own such layers stay live.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dgbench import brackets, options, protocols
-from dgbench.data.catalogue import open_dataset
+from dgbench.data.catalogue import open_dataset, shares_files
 from dgbench.data.download.damage import damage_error, find_damage
 from dgbench.data.feed.cache import is_cached, require_space
 from dgbench.data.index import DomainIndex, class_list, flaws, index_domains, pixel_flaws
@@ -80,6 +80,7 @@ def plan(request: Request, workspace: Workspace) -> Plan:
     if request.like is None:
         return settled([draft(request, workspace)], workspace)[0]
     earlier, plugins = Earlier.find(request.like, workspace), find_methods(request.method, workspace.registry)
+    earlier.mention_start(request.init, workspace)
     settings = earlier.settings(plugins, request.dataset, request.protocol, request.settings)
     drafted = draft(replace(request, protocol=request.protocol or earlier.protocol, settings=settings), workspace)
     spec = earlier.with_draws(drafted.spec, request.protocol, request.settings)
@@ -127,7 +128,9 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     everything = request.unlabelled is not None and request.source is None and request.target is None
     sources, targets = choose_domains(dataset, "all" if everything else request.source, request.target)
     earlier = None if request.init is None else Finished.find(request.init, workspace)
-    targets = _unseen_by(earlier, dataset, targets, named=request.target is not None) if earlier else targets
+    if earlier:
+        require_other_files(earlier.spec, dataset, workspace)
+        targets = _unseen_by(earlier, dataset, targets, named=request.target is not None)
     adapts = any(plugin.cls.adapts for plugin in plugins)
     if request.unlabelled is not None and not adapts:
         raise UserError(
@@ -147,6 +150,12 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     dataset.fit_options(sources)
     validation = with_role(dataset.domains, "validation")
     indices = index_domains(dataset, sources, (*validation, *targets), workspace.cache, workspace.said)
+    for name in targets:
+        if earlier and (twin := earlier.spec.source_with(indices[name].fingerprint)):
+            raise UserError(
+                f"{name} holds the very images of {twin}, which run {earlier.record.id} has trained on, so a run that "
+                f"starts from it cannot hold {name} out. Name another --target."
+            )
     require_space(indices.values(), protocol, workspace.cache)
     undecoded = [index for index in indices.values() if not is_cached(index, protocol, workspace.cache)]
     if damage := find_damage(undecoded, workspace.cache):
@@ -192,6 +201,15 @@ def draft(request: Request, workspace: Workspace) -> Plan:
     if earlier:
         return Plan(_started_from(earlier, spec, workspace), targets, parents=(str(earlier.folder.path),))
     return Plan(spec, targets)
+
+
+def require_other_files(spec: RunSpec, dataset: Dataset, workspace: Workspace) -> None:
+    for name in dict.fromkeys(run.dataset for run in spec.lineage):
+        if shares_files(dataset, name, workspace):
+            raise UserError(
+                f"{dataset.name} draws on the same files as {name}, so run {spec.id} may have trained on its "
+                f"targets' images. Train on {dataset.name} itself."
+            )
 
 
 def _unseen_by(earlier: Finished, dataset: Dataset, targets: tuple[str, ...], named: bool) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ A folder is named after all that it holds, and no machine's paths are in it, so 
 import hashlib
 import os
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -46,13 +46,27 @@ def keep(plugins: Iterable[Plugin], results: Path) -> tuple[Source, ...]:
     sources = []
     for code in dict.fromkeys(plugin.code for plugin in plugins if plugin.code.contents):
         manifest, root = manifest_of(code)
-        folder = folder_of(manifest, results)
-        wanted = {folder / "files" / name: code.contents[root / name] for name in manifest.files}
-        for path, content in (wanted | {folder / "source.json": to_json(manifest)}).items():
-            if not path.is_file() or path.read_bytes() != content:
-                write_bytes(path, content)
+        _write(manifest, {name: code.contents[root / name] for name in manifest.files}, results)
         sources.append(Source(manifest, str(root), code.commit if code.frozen else _commit(code.entry)))
     return tuple(sources)
+
+
+def carry_over(recorded: Iterable[Source], theirs: Sequence[Path], results: Path) -> None:
+    """Copy what other results folders have stored of this code, if it is whole. None of it is run."""
+    for source in recorded:
+        if any(Path(name).anchor or ".." in Path(name).parts for name in source.manifest.files):
+            continue  # a stranger's record must not choose where a file is written
+        with suppress(UserError):
+            contents, manifest = stored_code(source, [results, *theirs]).contents, source.manifest
+            _write(manifest, {name: contents[_first_path(source, name)] for name in manifest.files}, results)
+
+
+def _write(manifest: Manifest, contents: Mapping[str, bytes], results: Path) -> None:
+    folder = folder_of(manifest, results)
+    wanted = {folder / "files" / name: content for name, content in contents.items()}
+    for path, content in (wanted | {folder / "source.json": to_json(manifest)}).items():
+        if not path.is_file() or path.read_bytes() != content:
+            write_bytes(path, content)
 
 
 def stored_code(source: Source, results: Sequence[Path]) -> Code:
@@ -73,17 +87,18 @@ def code_at(source: Source, folder: Path) -> Code | None:
     """The source as frozen code, if every file under `folder` has its recorded hash. It keeps its first paths."""
     manifest, contents = source.manifest, {}
 
-    def first_path(name: str) -> Path:
-        return Path(os.path.normpath(Path(source.root, name)))
-
     for name in {manifest.entry, *manifest.modules.values(), *manifest.files}:
         if not (folder / name).is_file():
             return None
-        contents[first_path(name)] = content = (folder / name).read_bytes()
+        contents[_first_path(source, name)] = content = (folder / name).read_bytes()
         if _sha256(content) != manifest.files.get(name):
             return None
-    modules = {name: first_path(file) for name, file in manifest.modules.items()}
-    return Code(first_path(manifest.entry), manifest.name, modules, contents, manifest.versions, source.commit)
+    modules = {name: _first_path(source, file) for name, file in manifest.modules.items()}
+    return Code(_first_path(source, manifest.entry), manifest.name, modules, contents, manifest.versions, source.commit)
+
+
+def _first_path(source: Source, name: str) -> Path:
+    return Path(os.path.normpath(Path(source.root, name)))
 
 
 def _sha256(content: bytes) -> str:

@@ -83,6 +83,8 @@ def plan_sweep(request: Sweep, workspace: Workspace) -> list[Plan]:
         )
     adaptations = [Chosen.for_scoring(text, workspace.registry) for text in naming.split(request.adapt)]
     earlier = None if request.like is None else Earlier.find(request.like, workspace)
+    if earlier:
+        earlier.mention_start(None, workspace)
     if earlier and earlier.spec.trial and request.trials > 1:
         raise UserError(
             f"Run {earlier.spec.id} is a trial of a search, and --like keeps its values. Leave out --trials."

@@ -73,7 +73,7 @@ def describe_run(run: PathLike, workspace: Workspace | None = None) -> dict[str,
         "validations": history and _validations(history),
         "evaluations": [_evaluation(evaluation, weights[evaluation.weights_sha256]) for evaluation in evaluations],
         "trains": spec.trains,
-        "command": _command(record, evaluations),
+        "command": command_of(record, evaluations),
     }
 
 
@@ -120,7 +120,7 @@ def _evaluation(evaluation: Evaluation, weights: str) -> dict[str, Any]:
     }
 
 
-def _command(record: RunRecord, evaluations: list[Evaluation]) -> str:
+def command_of(record: RunRecord, evaluations: list[Evaluation]) -> str:
     """`train`, or for a run that only a search makes, the smallest sweep that holds it."""
     spec, domains = record.spec, [domain.name for domain in record.dataset.domains]
     unseen = [name for name in domains if name not in (*spec.seen_in(spec.dataset), *spec.validation_names)]

@@ -61,10 +61,9 @@ def command(
         method, seed = method or spec.method_name, seed if flags.is_given(context, "seed") else spec.seed
         dataset = dataset if flags.is_given(context, "dataset") else earlier.dataset
         if source is None and target is None:
-            sources, target = spec.source_names, spec.unlabelled.name if spec.unlabelled else None
-            trained = spec.members[0]
-            init = init or (trained.made.parents[0].run if trained.made else None)
-            unlabelled = unlabelled or (spec.labels.site_path if spec.trains and method == spec.method_name else None)
+            trained, init = spec.members[0], init or earlier.start
+            sources, target = spec.source_names, trained.unlabelled.name if trained.unlabelled else None
+            unlabelled = unlabelled or (trained.labels.site_path if method == spec.method_name else None)
     settings = overrides.settings()
     request = Request(str(method), dataset, sources, target, protocol, seed, settings, like, init, unlabelled)
     if dry_run:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dgbench.data.files.images import DECODER_VERSION
 from dgbench.data.flaw import Flaw
 from dgbench.data.index import DomainIndex, index_domains
 from dgbench.data.own import OwnData, cells
@@ -41,7 +42,7 @@ class Site:
         """For a run that reads the labels of the rows `read`, and no others, which therefore do not identify it."""
         index = self.index
         labels = [[index.hashes[row], int(self.labels[row])] for row in read]
-        fingerprint = digest([index.hashes, index.revisions, list(index.value_range), labels])
+        fingerprint = digest([DECODER_VERSION, index.hashes, index.revisions, list(index.value_range), labels])
         hashes = tuple(sorted({index.short_hash(row) for row in trained}))
         return SiteSpec(index.name, fingerprint, len(index), len(labels), hashes)
 

@@ -102,12 +102,12 @@ def _shots(chosen: Chosen, site: Site, parent: Finished) -> tuple[np.ndarray, np
 
 def _change(before: Finished, after: Finished, site: Site, workspace: Workspace, device: Device) -> Change | None:
     """The scores on the labelled images that neither run has trained on. Without any, it looks for a collapse."""
-    classes, held = after.spec.classes, site.index.apart_from(after.spec.trained_images, site.labelled)
+    classes, held = after.spec.classes, sites.untrained(site, after.spec, workspace)
     rows = held if len(held) else sites.watched(site)
     logits = [sites.logits_of(run, site, rows, workspace, device) for run in (before, after)]
     if not len(held):
         if len(site.labelled):
-            log.warning("No labelled image is left to measure the gain on. Label at least two of each class.")
+            log.warning("No labelled image is left to measure the gain on. Label at least two new ones of each class.")
         sites.warn_of_collapse(logits[0], logits[1], classes, site.index.name)
         return None
     which = f"the {count(len(held), 'labelled image')} of {site.index.name}"

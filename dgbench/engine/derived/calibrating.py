@@ -22,7 +22,7 @@ from dgbench.metrics import log_probabilities, nll
 from dgbench.plumbing.words import count
 from dgbench.results.outcome import Change, Outcome
 from dgbench.results.records import Scores, Validation
-from dgbench.spec import MethodSpec
+from dgbench.spec import MethodSpec, RunSpec
 from dgbench.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
@@ -59,18 +59,20 @@ def calibrate(
         force: Fit it anew, even if the same run has been made before.
     """
     workspace, device = workspace or Workspace(), (runtime or Runtime()).open()
+    if images is not None and dataset is not None:
+        raise UserError("--dataset says where the sources are now, and IMAGES takes their place. Leave out one.")
     parent, classes = (found := Finished.find(run, workspace)), found.spec.classes
     if images is None:
         workspace = with_plugins_of(parent.spec, workspace, folder=parent.folder, recorded=parent.record.code)
-        parent = replace(parent, record=replace(parent.record, spec=at_dataset(parent.spec, dataset, workspace)))
-        spec, parts = made_from([parent], "calibrate", _OPERATION, workspace), _validated(parent, workspace, device)
+        spec = at_dataset(made_from([parent], "calibrate", _OPERATION, workspace), dataset, workspace)
+        parts = _validated(parent, at_dataset(parent.spec, dataset, workspace), workspace, device)
         logits = np.concatenate([own for own, _ in parts.values()])
         labels = np.concatenate([pool.labels for _, pool in parts.values()])
         which = f"the {count(len(labels), 'validation image' if spec.validation else 'source validation image')}"
     else:
         site = open_site(images, parent.spec, workspace.cache, workspace.said)
-        # The run is too sure of the images that it was fine-tuned on.
-        if not len(rows := site.index.apart_from(parent.spec.trained_images, site.labelled)):
+        # The run is too sure of the images that it trained on.
+        if not len(rows := sites.untrained(site, parent.spec, workspace)):
             raise UserError(
                 f"{site.path} has no labelled images{' that the run did not train on' if len(site.labelled) else ''}. "
                 "Put some into a folder for each class, or leave out IMAGES to calibrate on source validation."
@@ -124,8 +126,10 @@ def _fitted(logits: np.ndarray, labels: np.ndarray, which: str) -> float:
     return temperature
 
 
-def _validated(run: Finished, workspace: Workspace, device: Device) -> dict[str, tuple[np.ndarray, Pool]]:
-    """The logits and the images of each source's validation split."""
+def _validated(
+    run: Finished, located: RunSpec, workspace: Workspace, device: Device
+) -> dict[str, tuple[np.ndarray, Pool]]:
+    """The logits and the images of each source's validation split. `located` is the spec with its data's place now."""
     if run.spec.may_validate_on_trained:
         raise UserError(
             f"The runs that {run.record.id} was made from have other validation splits, so some may have trained on "
@@ -133,6 +137,6 @@ def _validated(run: Finished, workspace: Workspace, device: Device) -> dict[str,
         )
     with explaining_out_of_memory():
         method = sites.loaded(run, workspace, device)
-        inputs = Sources(run.spec, workspace).load(method, device.torch_device)
+        inputs = Sources(located, workspace, with_site=False).load(method, device.torch_device)
         found = validation_logits(method, inputs, run.spec)
         return {name: (logits.numpy(), pool) for name, pool, logits, _ in found}

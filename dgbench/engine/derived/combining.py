@@ -42,6 +42,7 @@ _NOTES = {
     "greedy": "Averages the weights of those of several runs that do not lower source validation, best first.",
     "ensemble": "Averages the logits of several runs, so it costs as much as all of them to train and to use.",
 }
+_UNDONE = "Any statistics that adaptation had estimated at a site gave way to the sources'. Adapt after averaging."
 _SHARED: dict[str, Callable[[RunSpec], Any]] = {
     "data set": lambda spec: (spec.dataset, spec.data_version),
     "data options": lambda spec: spec.data_options,
@@ -94,6 +95,11 @@ def _require_alike(runs: Sequence[Finished], how: Combination) -> None:
             continue
         if len(run.spec.members) > 1:
             raise UserError(f"Run {run.record.id} is an ensemble, so it has no one set of weights. Pass --ensemble.")
+        if run.record.temperature:
+            raise UserError(
+                f"Run {run.record.id} is calibrated, and a temperature holds only for the weights that it was fitted "
+                "to. Average the runs from before their calibration, and then calibrate the average."
+            )
         if _start(run.spec) != _start(first.spec):
             raise UserError(
                 f"{pair} did not start from the same weights, since each seed draws its own, so the mean of their "
@@ -120,7 +126,7 @@ def _make(spec: RunSpec, folders: Sequence[str], workspace: Workspace, device: D
     assert spec.made
     runs, how = parents_of(spec, folders, workspace), spec.made.operation.name
     sources = Sources(spec, with_plugins_of(spec, workspace, ["datasets"], runs[0].folder, runs[0].record.code))
-    method = loaded(runs[0], workspace, device)
+    method, notes = loaded(runs[0], workspace, device), (_NOTES[how], *spec.validation_notes)
     if how == "ensemble":
         members = [method, *(loaded(run, workspace, device) for run in runs[1:])]
         _require_same_input(runs, members)
@@ -128,8 +134,11 @@ def _make(spec: RunSpec, folders: Sequence[str], workspace: Workspace, device: D
         validation = validate(method, sources.load(method, device.torch_device), spec)[0]
     else:
         validation = _Soup(method, runs, spec, sources, workspace, device).cook(greedy=how == "greedy")
+        if any(run.made and run.made.kind == "adapt" for run in spec.lineage) and norm_layers(method):
+            log.warning("Run %s: %s", spec.id, _UNDONE)
+            notes += (_UNDONE,)
     validation = replace(validation, step=runs[0].weights.validation.step)
-    return Made(method, runs, (_NOTES[how], *spec.validation_notes), validation, sources.facts)
+    return Made(method, runs, notes, validation, sources.facts)
 
 
 def _require_same_input(runs: Sequence[Finished], methods: Sequence[Method]) -> None:

@@ -37,12 +37,14 @@ class Finished:
         return with_plugins_of(self.spec, workspace, ["methods"], self.folder, self.record.code)
 
     def as_parent(self, workspace: Workspace) -> Parent:
-        """Without its paths, which the run that is made from it has no use for."""
+        """Of its paths it keeps only those of its images, which later scores are checked against."""
         record = self.record
         spec = in_present_versions(record, self.with_plugins(workspace).registry)
-        paths: dict[str, Any] = dict.fromkeys(("dataset_path", "protocol_path", "weights_path", "site_path"))
+        paths: dict[str, Any] = dict.fromkeys(("protocol_path", "weights_path"))
         spec = replace(spec, labels=replace(spec.labels, **paths, plugin_paths=()))
-        return Parent(record.id, self.weights.weights_sha256, spec, record.dataset.train_images)
+        at_home = self.folder.path.resolve() == Store(workspace.results).folder(record.id).path.resolve()
+        folder = None if at_home else str(self.folder.path.resolve())
+        return Parent(record.id, self.weights.weights_sha256, spec, record.dataset.train_images, folder)
 
 
 def made_from(

@@ -13,13 +13,14 @@ from dgbench.data.own.site import Site
 from dgbench.engine import model
 from dgbench.engine.derived.parents import Finished
 from dgbench.engine.device import Device, explaining_out_of_memory
-from dgbench.engine.inputs import load_samples
+from dgbench.engine.inputs import load_samples, training_images
 from dgbench.engine.predict import predict_rows
 from dgbench.errors import DgbenchError
 from dgbench.method import Method
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import digest
 from dgbench.plumbing.words import count, some
+from dgbench.spec import RunSpec
 from dgbench.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,16 @@ def logits_of(run: Finished, site: Site, rows: np.ndarray, workspace: Workspace,
     if np.isnan(logits).any():
         raise DgbenchError(f"Run {run.record.id} gives NaN on images of {site.index.name}, so it is of no use there.")
     return logits
+
+
+def untrained(site: Site, spec: RunSpec, workspace: Workspace) -> np.ndarray:
+    """The labelled rows that the run has not trained on, in fine-tuning or as images of its sources."""
+    rows = site.index.apart_from(spec.trained_images, site.labelled)
+    fair = site.index.apart_from(training_images(spec, workspace), rows) if len(rows) else rows
+    if len(fair) < len(rows):
+        left_out = count(len(rows) - len(fair), "labelled image")
+        log.warning("Left out %s of %s, which the run had among its sources' training images.", left_out, site.path)
+    return fair
 
 
 def few_shots(site: Site, shots: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

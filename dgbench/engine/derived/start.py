@@ -20,14 +20,24 @@ class Start:
         own, theirs = spec, self._parent.spec
         self._same_classes = own.classes == theirs.classes
         self._same_task = (own.method.name, own.source_names) == (theirs.method.name, theirs.source_names)
-        self._given = False
+        self._given = self._done = False
 
     def before_setup(self, backbone: nn.Module) -> None:
         """As pretrained weights, so that the method's surgery and its copies start from them."""
         trained = self._earlier.backbone
         self._given = _copy(trained.network if isinstance(trained, Fixed) else trained, backbone)
 
-    def after_setup(self, method: Method) -> None:
+    def after_setup(self, built: Method, outermost: bool) -> None:
+        """For the method and then each wrapper, until the weights fit: a wrapper may bring the head that they have."""
+        try:
+            if not self._done:
+                self._fill(innermost(built))
+                self._done = True
+        except UserError:
+            if outermost:
+                raise
+
+    def _fill(self, method: Method) -> None:
         if self._same_classes and self._same_task and fits(self._earlier, method):
             # Other buffers hold counters and running means, which belong to the earlier training.
             for own, theirs in zip(_learnt(method), _learnt(self._earlier), strict=True):

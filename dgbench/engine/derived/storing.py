@@ -15,7 +15,7 @@ from dgbench.plugins import Plugin
 from dgbench.plumbing.files import clear_abandoned, locked
 from dgbench.plumbing.tensors import snapshot
 from dgbench.results.records import DatasetFacts, RunRecord, Validation
-from dgbench.results.sources import keep
+from dgbench.results.sources import carry_over, keep
 from dgbench.results.store import Store
 from dgbench.spec import RunSpec
 from dgbench.workspace import Workspace
@@ -39,13 +39,14 @@ class Made:
 
 def derive(spec: RunSpec, workspace: Workspace, make: Callable[[], Made], force: bool = False) -> Trained:
     """The stored run, which `make` makes unless it is there already."""
+    assert spec.made
     folder = Store(workspace.results).folder(spec.id)
     earlier = folder.intact_record()
     if earlier and earlier.selected and folder.has(earlier.selected.file) and not force:
         log.info("Run %s is already made. --force makes it anew.", spec.id)
         return Trained(folder, earlier, earlier.steps)
     began = time.monotonic()
-    with explaining_out_of_memory(), model.naming(spec.method_name):
+    with explaining_out_of_memory(), model.naming(spec.made.parents[0].spec.name):
         made = make()
     weights = snapshot(made.method.state_dict())
     if not all(weights[name].isfinite().all() for name, _ in made.method.named_parameters() if name in weights):
@@ -65,6 +66,8 @@ def _record(spec: RunSpec, made: Made, seconds: float, workspace: Workspace) -> 
     records = [parent.record for parent in made.parents]
     first = records[0]
     code = [*(source for record in records for source in record.code), *keep(made.plugins, workspace.results)]
+    for parent in made.parents:
+        carry_over(parent.record.code, parent.folder.results, workspace.results)
     return RunRecord(
         id=spec.id,
         spec=spec,

@@ -88,7 +88,8 @@ class Commands:
         """For the scores that training does not make."""
         how = ["--dataset", self.host] if self.host else []
         how += ["--adapt", self.adaptation] if self.adaptation else []
-        chosen = (seed.chosen for seed in seeds if seed.chosen and how)
+        unscored = self.spec.made and self.spec.made.kind in ("adapt", "calibrate")
+        chosen = (seed.chosen for seed in seeds if seed.chosen and (how or unscored))
         return [shlex.join(["dgbench", "eval", trial.run, "--target", trial.target, *how]) for trial in chosen]
 
     def making(self, targets: Sequence[str]) -> str:
@@ -96,7 +97,7 @@ class Commands:
         spec, made = self.spec, self.spec.made
         if not made or spec.trains:
             return self.train(",".join(targets), spec.seed, spec.labels.like)
-        runs, operation = [parent.run for parent in made.parents], made.operation
+        runs, operation = [parent.argument for parent in made.parents], made.operation
         site = [spec.labels.site_path or spec.site.name] if spec.site else []
         words = {
             "adapt": ["adapt", *runs, *site, "--method", row_name(operation.name, operation.changes)],
@@ -104,6 +105,8 @@ class Commands:
             "average": ["average", *runs, *(["--greedy"] if operation.name == "greedy" else [])],
             "ensemble": ["average", *runs, "--ensemble"],
         }[made.kind]
+        if not site and made.parents[0].spec.labels.dataset_path not in (None, spec.labels.dataset_path):
+            words += ["--dataset", self._dataset]
         if trials := operation.options.get("trials"):
             search = self.sweep(targets, [spec.seed], trials, "source", "halving" in operation.options)
             return f"{search} --combine {operation.name}"
@@ -115,7 +118,7 @@ class Commands:
 
     def _given(self) -> list[str]:
         spec = self.spec
-        words = ["--init", spec.made.parents[0].run] if spec.made else []
+        words = ["--init", spec.made.parents[0].argument] if spec.made else []
         return words + (["--unlabelled", spec.labels.site_path or spec.site.name] if spec.site else [])
 
     @property

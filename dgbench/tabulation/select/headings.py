@@ -20,7 +20,7 @@ def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -
     """In the words of the entry's run. `adapted_by` is what adapted at test time."""
     spec, facts = group.relocated(entry.spec), entry.run.dataset
     labels, listed = spec.labels, {domain.name: domain for domain in facts.domains}
-    adapted = " and ".join(filter(None, [adaptation(spec.unlabelled is not None, adapted_by), _inherited(spec)]))
+    adapted = " and ".join(filter(None, [_inherited(spec), adaptation(spec.unlabelled is not None, adapted_by)]))
     sizes = ", ".join(f"{count(size, 'image')} of {name}" for name, size in group.images.items())
     domains = [listed.get(name, Domain(name)) for name in group.domains]
     title, titled = titles.of_dataset(spec.dataset, domains, (each.run for each in group.entries))

@@ -46,10 +46,22 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
     return Table(heading, marked, metric, selector.select, unique, plugin_metric=selector.plugin_metric)
 
 
+def _latest(entries: list[Entry]) -> list[Entry]:
+    """A run that was made again, after `--force` gave its parents new weights, replaces the earlier one."""
+
+    def origin(entry: Entry) -> Hashable:
+        return entry.target, *(
+            (run.seed, run.trial, run.sources, not run.made and run.id) for run in entry.spec.lineage
+        )
+
+    return [max(alike, key=lambda entry: entry.run.written) for alike in by(entries, origin).values()]
+
+
 def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: list[int], selector: Selector) -> Row:
     spec = group.relocated(entries[0].spec)
     commands = Commands(spec, group.sources, selector.select, selector.adaptation, group.host and group.host.argument)
     specs, derived = {entry.run.id: entry.spec for entry in entries}, bool(spec.made or spec.site)
+    entries = _latest(entries) if spec.made else entries
 
     def making(seeds: dict[int, Seed]) -> list[str]:
         """Each run has parents of its own."""

@@ -63,7 +63,7 @@ def pack(tables: Paths, output: PathLike, protocol: str | None = None, workspace
 
 
 def _identity(subjects: Sequence[Subject]) -> Identity:
-    runs = [run.record for each in subjects for run in each.all_runs]
+    runs = [run.record for each in subjects for run in (*each.all_runs, *(run for run, _ in each.ancestors))]
     code = [source for record in runs for source in record.code]
     paths = {text for record in runs for text in _texts(msgspec.to_builtins(record.spec.labels))}
     paths |= {str(Path(source.root, file)) for source in code for file in source.manifest.files}
@@ -75,6 +75,8 @@ def _staged(each: Subject, stage: Stage) -> str:
     for dataset, runs in each.runs.items():
         for run in runs:
             stage.add_run(run, dataset)
+    for run, dataset in each.ancestors:
+        stage.add_run(run, dataset)
     for imported in each.imported:
         stage.add_imported(imported)
     own_data = {dataset for dataset, runs in each.runs.items() if any(not run.record.spec.dataset for run in runs)}

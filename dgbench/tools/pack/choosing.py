@@ -1,6 +1,7 @@
 """Which runs stand behind the tables of a data set or of a study."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from dgbench.errors import UserError
@@ -16,6 +17,8 @@ from dgbench.tabulation.select import grouping
 from dgbench.tabulation.titles import retitled
 from dgbench.workspace import Workspace
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class Subject:
@@ -26,6 +29,8 @@ class Subject:
     runs: dict[str, list[StoredRun]] = field(default_factory=dict)
     """By the data set's name, or by the path of the user's own."""
     imported: list[ImportedRun] = field(default_factory=list)
+    ancestors: list[tuple[StoredRun, str]] = field(default_factory=list)
+    """The other runs that those were made from, each with its data set."""
 
     @property
     def all_runs(self) -> Iterable[StoredRun]:
@@ -36,7 +41,25 @@ def subject(argument: str, protocol: str | None, workspace: Workspace) -> Subjec
     found = (_of_study if is_study(argument) else _of_dataset)(argument, protocol, workspace)
     if not (found.imported or any(found.all_runs)):
         raise UserError(f"{workspace.results} has no runs for {argument}. Train them first, or pass --results.")
+    known = {run.id for run in found.all_runs}
+    for dataset, runs in found.runs.items():
+        found.ancestors += (pair for run in runs for pair in _ancestors(run, dataset, known, Store(workspace.results)))
     return found
+
+
+def _ancestors(run: StoredRun, dataset: str, known: set[str], store: Store) -> Iterator[tuple[StoredRun, str]]:
+    """Those that are not `known`, which they then are."""
+    spec = run.record.spec
+    for parent in (each for each in (spec.made.parents if spec.made else ()) if each.run not in known):
+        known.add(parent.run)
+        try:
+            folder, record = store.find(parent.argument)
+        except UserError:
+            log.warning("Run %s was made from run %s, which is gone, so no command makes that.", run.id, parent.run)
+            continue
+        own = dataset if set(record.spec.sources) & set(spec.sources) else record.spec.labels.dataset_path or ""
+        yield (stored := StoredRun(folder, record, folder.evaluations())), own
+        yield from _ancestors(stored, own, known, store)
 
 
 def _of_study(argument: str, protocol: str | None, workspace: Workspace) -> Subject:

@@ -11,6 +11,7 @@ from dgbench.plumbing.words import count
 from dgbench.results import sources
 from dgbench.results.records import RunRecord
 from dgbench.tabulation.find import tables_of
+from dgbench.tools.description import command_of
 from dgbench.tools.pack.choosing import Subject
 from dgbench.tools.pack.staging import RESULTS, Stage
 from dgbench.workspace import Workspace
@@ -34,6 +35,7 @@ def readme(stage: Stage, subjects: Mapping[str, Subject], protocol: list[str]) -
         tables=[shlex.join(["dgbench", "table", name, *protocol, "--results", RESULTS]) for name in subjects],
         needs=list(dict.fromkeys(line for record in records for line in _needs(record))),
         reruns=[f"{line} --results rerun" for line in dict.fromkeys(reruns)],
+        derived=any(record.spec.made for record in records),
         plugins=sorted(plugins),
         environments=[f"{count(n, 'run')}: {made}." for made, n in sorted(Counter(map(_made, records)).items())],
     )
@@ -51,9 +53,12 @@ def _reruns(stage: Stage, name: str, subject: Subject, protocol: list[str]) -> I
         return
     select = "leave-one-out" if any(record.spec.role == "helper" for record in records) else "source"
     packed = Workspace(results=stage.folder / RESULTS)
+    steps = [(run.id, [command_of(stage.records[run.id], run.evaluations)]) for run, _ in subject.ancestors]
     for table in tables_of([record.id for record in records], select=select, workspace=packed):
-        for line in (line for row in table.rows for cell in row.cells.values() for line in cell.commands()):
-            yield line.replace(" --like ", f" --like {RESULTS}/runs/")
+        cells = (cell for row in table.rows for cell in row.cells.values() if cell.seeds)
+        steps += [(next(iter(cell.seeds.values())).trials[0].run, cell.commands()) for cell in cells]
+    for _, lines in sorted(steps, key=lambda step: len(stage.records[step[0]].spec.lineage)):  # parents first
+        yield from (line.replace(" --like ", f" --like {RESULTS}/runs/") for line in lines)
 
 
 def _needs(record: RunRecord) -> Iterator[str]:
@@ -64,6 +69,8 @@ def _needs(record: RunRecord) -> Iterator[str]:
         own = [source for source in record.code if f"datasets/{record.spec.dataset}" in source.manifest.versions]
         plugins: Sequence[str] = [word for each in own for word in ("--plugin", sources.entry_of(each).as_posix())]
         yield f"Run `{shlex.join(['dgbench', 'download', labels.dataset, *plugins])}`."
+    if labels.site_path:
+        yield f"Put the new site's images at `{labels.site_path}`."
     if labels.weights_path:
         yield f"Put the pretrained weights at `{labels.weights_path}`."
 

@@ -65,7 +65,8 @@ class Stage:
         )
         # A compiler's complaint quotes whatever it likes.
         environment = replace(record.environment, compile_failure=record.environment.compile_failure and "not packed")
-        record = replace(record, spec=replace(spec, labels=labels), code=tuple(code.values()), environment=environment)
+        spec = _with_bare_parents(replace(spec, labels=labels))
+        record = replace(record, spec=spec, code=tuple(code.values()), environment=environment)
         self.records[run.id] = record = self._scrubbed(record)
         folder = Store(self.folder / RESULTS).folder(run.id)
         folder.write_record(record)
@@ -100,7 +101,11 @@ class Stage:
 
     def _source(self, source: Source, run: StoredRun) -> Source:
         if (key := (sources.folder_of(source.manifest, self._results), source.root)) not in self._sources:
-            code, old, masked = sources.stored_code(source, [self._results]), source.manifest, self._identity.masked
+            code, old, masked = (
+                sources.stored_code(source, [self._results, *run.folder.results]),
+                source.manifest,
+                self._identity.masked,
+            )
             manifest = replace(
                 old,
                 entry=masked(old.entry),
@@ -167,6 +172,17 @@ class Stage:
         text = self.places.replaced(_PATH_VALUE.sub(relative, read_text(path)))
         write_bytes(self.folder / place, text.encode())
         return place
+
+
+def _with_bare_parents(spec: RunSpec) -> RunSpec:
+    """Without its ancestors' paths. Their own records have those that a command needs."""
+    if not spec.made:
+        return spec
+    parents = []
+    for parent in spec.made.parents:
+        labels = replace(parent.spec.labels, dataset_path=None, site_path=None)
+        parents.append(replace(parent, spec=_with_bare_parents(replace(parent.spec, labels=labels)), folder=None))
+    return replace(spec, made=replace(spec.made, parents=tuple(parents)))
 
 
 def _still_gives(path: Path, spec: RunSpec) -> bool:
