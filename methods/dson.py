@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from dgbench import Branched, Rate, Shares, register
-from dgbench.nn import Norm, replace_batch_norm
+from dgbench.nn import MixedNorm, replace_batch_norm
 
 BIBTEX = """@inproceedings{seo2020learning,
   author = {Seo, S. and Suh, Y. and Kim, D. and Kim, G. and Han, J. and Han, B.},
@@ -25,15 +25,15 @@ BIBTEX = """@inproceedings{seo2020learning,
   booktitle = {ECCV}, year = 2020}"""
 
 
-class OptimizedNorm(Norm):
+class OptimizedNorm(MixedNorm):
+    """Normalises by w · BN's moments + (1 − w) · IN's."""
+
     def __init__(self, bn: nn.BatchNorm2d, branches: int, mixture: Callable[[], Tensor]) -> None:
         super().__init__(bn, branches)
         self.mixture = mixture  # a function, so that the shared weights are registered once, by the method
 
-    def moments(self, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
-        w_mean, w_var = self.active(self.mixture()).view(-1, 2, 1, 1).unbind(1)
-        bn_mean, bn_var = self.batch_moments(mean, var)
-        return mean.lerp(bn_mean, w_mean), var.lerp(bn_var, w_var)
+    def shares(self) -> Tensor:
+        return self.mixture()
 
 
 @register("dson", version=1, title="DSON", bibtex=BIBTEX, family="baseline and normalisation")
@@ -68,12 +68,8 @@ class DSON(Branched):
         self.logits = nn.Parameter(torch.zeros(rows, 1 if self.options.shared else sources, 1 + self.options.split))
 
     def mixture(self, layer: int) -> Tensor:
-        """BN's share in a layer, for each source, of the mean and of the variance."""
-        return (
-            self.logits[layer if self.options.per_layer else 0]
-            .sigmoid()
-            .repeat(self.task.num_sources if self.options.shared else 1, 1 if self.options.split else 2)
-        )
+        """BN's share in a layer: a row for each source or one for all, and a column for each moment or one for both."""
+        return (self.logits[layer] if self.options.per_layer else self.logits.squeeze(0)).sigmoid()
 
     def rates(self) -> Iterator[Rate]:
         yield Rate(self.logits, decay=False)

@@ -5,6 +5,7 @@ Other modules hold more, each for one family of methods: `averaging`, `episodes`
 
 from dgbench.nn.adversarial import entropy, ramp, reverse_gradient
 from dgbench.nn.discrepancy import squared_mmd
+from dgbench.nn.mixed import MixedNorm
 from dgbench.nn.networks import AlexNet, Backbone, LeNet, ResNet
 from dgbench.nn.norm import Norm, on_branch
 from dgbench.nn.precision import in_float32
@@ -20,6 +21,7 @@ __all__ = [
     "AlexNet",
     "Backbone",
     "LeNet",
+    "MixedNorm",
     "Norm",
     "ResNet",
     "SwitchableNorm",

@@ -64,14 +64,16 @@ class Norm(nn.Module):
 
     def batch_moments(self, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
         """Each block's moments in training, where it also updates the running ones; the running ones otherwise."""
-        running_mean, running_var = self.active(self.running_mean), self.active(self.running_var)
         if not self.training:
-            return running_mean, running_var
+            return self.active(self.running_mean), self.active(self.running_var)
         mean, var = pool_moments(mean, var, dim=1)
-        with torch.no_grad():
-            running_mean.lerp_(mean, self.momentum)
-            running_var.lerp_(var, self.momentum)
+        self._track(mean, var)
         return mean, var
+
+    def _track(self, mean: Tensor, var: Tensor) -> None:
+        with torch.no_grad():
+            self.active(self.running_mean).lerp_(mean, self.momentum)
+            self.active(self.running_var).lerp_(var, self.momentum)
 
     def active(self, per_branch: Tensor) -> Tensor:
         """The rows of a tensor with one row for each branch that the current input needs."""

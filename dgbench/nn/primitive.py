@@ -24,20 +24,17 @@ def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
     Example, which is instance normalisation:
         normalise(x, lambda mean, var: (mean, (var + 1e-5).rsqrt(), torch.zeros_like(mean)))
     """
-    shape, exact = (blocks, -1, x.shape[1]), torch.promote_types(x.dtype, torch.float32)
+    shape = (blocks, -1, x.shape[1])
     if torch.compiler.is_compiling():  # a compiler fuses the formula itself, and an export needs ordinary operators
-        wide = x.to(exact)
+        wide = x.to(_exact(x))
         mean = wide.mean(_PIXELS)
         deviation = wide - mean[..., None, None]
         mean, var = mean.view(shape), deviation.square().mean(_PIXELS).view(shape)
         centre, scale, bias = coefficients(mean, var)
         shift = ((mean - centre) * scale + bias).flatten(0, 1)
-        return (deviation * _spread(scale.expand_as(mean).flatten(0, 1), wide) + _spread(shift, wide)).to(x.dtype)
+        return (deviation * spread(scale.expand_as(mean).flatten(0, 1), wide) + spread(shift, wide)).to(x.dtype)
 
-    # Working on x − pivot keeps the variance exact when the mean is far larger than the spread. The pivot is a
-    # constant, so it changes neither the function nor its gradient.
-    pivot = _average(x.detach()).to(x.dtype)
-    centred = x - pivot[..., None, None]
+    centred, pivot = about_pivot(x)
     offset, square, relay, scale_relay = _Moments.apply(centred)
     mean, var = offset + pivot, (square - offset.square()).clamp_min(0)
 
@@ -55,15 +52,37 @@ def pool_moments(mean: Tensor, var: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return pooled, (var + (mean - pooled).square()).mean(dim, keepdim=True)
 
 
-def _average(maps: Tensor) -> Tensor:
+def about_pivot(x: Tensor) -> tuple[Tensor, Tensor]:
+    """x − pivot, and the N × C pivots, which are the maps' means as nearly as x's type holds them.
+
+    Working on x − pivot keeps the variance exact when the mean is far larger than the spread. The pivot is a constant,
+    so it changes neither the function nor its gradient.
+    """
+    pivot = average(x.detach()).to(x.dtype)
+    return x - pivot[..., None, None], pivot
+
+
+def total(maps: Tensor) -> Tensor:
+    """The sum of each map, in at least float32."""
+    if maps.dtype == torch.bfloat16 and maps.is_cpu:
+        return average(maps) * (maps.shape[2] * maps.shape[3])
+    return maps.sum(_PIXELS, dtype=_exact(maps))
+
+
+def average(maps: Tensor) -> Tensor:
     """The mean of each map, in at least float32."""
     if maps.dtype == torch.bfloat16 and maps.is_cpu:
         # A CPU's mean would first copy the whole map to float32. Pooling adds in float32 too, and rounds each row once.
         maps = avg_pool2d(maps, (1, maps.shape[3]))
-    return maps.mean(_PIXELS, dtype=torch.promote_types(maps.dtype, torch.float32))
+    return maps.mean(_PIXELS, dtype=_exact(maps))
 
 
-def _spread(values: Tensor, like: Tensor) -> Tensor:
+def _exact(like: Tensor) -> torch.dtype:
+    return torch.float64 if like.dtype == torch.float64 else torch.float32
+
+
+def spread(values: Tensor, like: Tensor) -> Tensor:
+    """N × C values, ready to broadcast over the maps `like`."""
     return values.to(like.dtype)[..., None, None]
 
 
@@ -78,16 +97,16 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         ctx.save_for_backward(x)
-        mean = _average(x)
-        return mean, _average(x * x), x.new_empty(()).expand_as(x), torch.empty_like(mean)
+        mean = average(x)
+        return mean, average(x * x), x.new_empty(()).expand_as(x), torch.empty_like(mean)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
         d_mean, d_square, d_y, scale = gradients
         (x,) = ctx.saved_tensors
         pixels = x.shape[2] * x.shape[3]
-        through_moments = torch.addcmul(_spread(d_mean / pixels, x), x, _spread(d_square * (2 / pixels), x))
-        return through_moments.addcmul_(d_y, _spread(scale, x))
+        through_moments = torch.addcmul(spread(d_mean / pixels, x), x, spread(d_square * (2 / pixels), x))
+        return through_moments.addcmul_(d_y, spread(scale, x))
 
 
 class _Transform(torch.autograd.Function):
@@ -96,11 +115,11 @@ class _Transform(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, relay: Tensor, scale_relay: Tensor) -> Tensor:
         ctx.save_for_backward(x, scale)
-        return torch.addcmul(_spread(shift, x), x, _spread(scale, x))
+        return torch.addcmul(spread(shift, x), x, spread(scale, x))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, Tensor, Tensor, Tensor]:
         (d_y,) = gradients
         x, scale = ctx.saved_tensors
         pixels = x.shape[2] * x.shape[3]
-        return None, _average(d_y * x) * pixels, _average(d_y) * pixels, d_y, scale
+        return None, average(d_y * x) * pixels, average(d_y) * pixels, d_y, scale

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,10 +19,15 @@ def noise(count, size):
     return torch.from_numpy(images)
 
 
+@pytest.mark.parametrize(
+    "without", [(), ("hue",), ("hue", "contrast", "saturation"), ("brightness", "contrast", "saturation")]
+)
 @pytest.mark.parametrize(("stored", "size"), [((40, 40), (32, 32)), ((24, 36), (24, 36)), ((64, 48), (16, 12))])
-def test_each_image_equals_torchvision_with_its_own_parameters(stored, size):
+def test_each_image_equals_torchvision_with_its_own_parameters(stored, size, without):
     images = noise(48, stored)
-    drawn = augment.draw(EVERYTHING, len(images), stored, np.random.default_rng(1))
+    drawn = augment.draw(
+        replace(EVERYTHING, **dict.fromkeys(without, 0)), len(images), stored, np.random.default_rng(1)
+    )
     adjustments = (tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue)
     expected = []
     for i, image in enumerate(images.permute(0, 3, 1, 2) / 255):

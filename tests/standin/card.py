@@ -6,6 +6,7 @@ needs a process of its own.
 """
 
 import traceback
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -225,6 +226,20 @@ class Mps(Card):
         if from_card != to_card and non_blocking:
             raise Refused("A non-blocking copy may read freed memory on MPS (139550, 189690)")
         super()._copy(from_card, to_card, non_blocking)
+
+
+class Launches(TorchDispatchMode):
+    """Counts, by name, the operators that compute or copy. Views and allocations launch nothing on a card."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.overloadpacket.__name__
+        if operator.namespace == "aten" and not operator.is_view and "empty" not in name:
+            self.counts[name] += 1
+        return operator(*args, **kwargs or {})
 
 
 class _Operators(TorchDispatchMode):

@@ -12,7 +12,7 @@ from dgbench.data.catalogue import open_dataset
 from dgbench.engine import loop
 from dgbench.engine.stepper import Stepper
 from miniatures import pictures, write
-from standin.card import Cuda, Mps, Refused
+from standin.card import Cuda, Launches, Mps, Refused
 from support import history, make_backbone, stepper_of, write_images, write_plugin
 
 PROFILES = {"cuda": Cuda, "mps": Mps}
@@ -111,6 +111,19 @@ def test_the_headline_command(card, free_bytes, cli, workspace, tmp_path):
     result = cli("train", "dson", "--source", "P,A,C", "--target", "S", "--gpu", 0, *sizes, "--json")
     assert (result.json["status"], result.json["target"], result.json["target_images"]) == ("finished", "sketch", 21)
     assert "on cuda in bf16" in result.err
+
+
+@only("cuda")
+def test_a_step_of_dson_launches_few_operators(card, images):
+    sizes = {"protocol.weights": "none", "protocol.image_size": 8, "protocol.batch_size": 4}
+    stepper = stepper_of(Request("dson", str(images), target="west", protocol="dson", settings=sizes), Runtime())
+    stepper.advance()
+    with Launches() as step:
+        stepper.advance()
+    with Launches() as feed:
+        stepper._inputs.feed.batch(1)
+    assert step.counts["convolution_backward"] == 20 and feed.counts["bmm"] == 2
+    assert step.counts.total() < 1300 and feed.counts.total() < 150
 
 
 def planted(tmp_path, monkeypatch, term):

@@ -14,6 +14,7 @@ from dgbench.protocols.schema import Augment
 
 _ASPECT = 4 / 3
 _ATTEMPTS = 10
+_CONTRAST, _SATURATION, _HUE = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,7 @@ def _boxes(least_area: float, count: int, size: tuple[int, int], random: np.rand
 
 def augment(images: Tensor, parameters: Draw, size: tuple[int, int]) -> Tensor:
     """From uint8 N × H × W × 3 to float32 N × 3 × height × width in [0, 1]."""
-    x = _crop(images, parameters.boxes, parameters.flips, size)
-    for position in range(4):
-        for kind, adjust in enumerate((_brightness, _contrast, _saturation, _hue)):
-            factors = parameters.factors[:, kind]
-            chosen = (parameters.orders[:, position] == kind) & (factors != (adjust is not _hue))
-            if chosen.any():
-                rows = to_device(np.flatnonzero(chosen), x.device)
-                amounts = to_device(factors[chosen].astype(np.float32), x.device).view(-1, 1, 1, 1)
-                x.index_copy_(0, rows, adjust(x.index_select(0, rows), amounts))
+    x = _jitter(_crop(images, parameters.boxes, parameters.flips, size), parameters.factors, parameters.orders)
     if parameters.greys.any():
         rows = to_device(np.flatnonzero(parameters.greys), x.device)
         x.index_copy_(0, rows, greyscale(x.index_select(0, rows)).expand(-1, 3, -1, -1))
@@ -86,39 +79,66 @@ def _crop(images: Tensor, boxes: np.ndarray, flips: np.ndarray, size: tuple[int,
     count, _, height, width = x.shape
     if (height, width) == size and (boxes[:, 2:] == size).all() and not flips.any():
         return x
-    top, left, box_height, box_width = to_device(boxes.astype(np.float32), x.device).unbind(1)
-    down = _resampler(top, box_height, height, size[0])
-    across = _resampler(left, box_width, width, size[1])
-    across = torch.where(to_device(flips, x.device).view(-1, 1, 1), across.flip(1), across)
+    top, left, box_height, box_width = boxes.astype(np.float32).T[..., None]
+    down = _resampler(top, box_height, np.zeros_like(flips), height, size[0], x.device)
+    across = _resampler(left, box_width, flips, width, size[1], x.device)
     x = (x.view(count, 3 * height, width) @ across.mT).view(count, 3, height, size[1])
     return (down.unsqueeze(1) @ x).clamp_(0, 1)
 
 
-def _resampler(start: Tensor, length: Tensor, inputs: int, outputs: int) -> Tensor:
+def _resampler(
+    start: np.ndarray, length: np.ndarray, flips: np.ndarray, inputs: int, outputs: int, device: torch.device
+) -> Tensor:
     """N × outputs × inputs weights of antialiased bilinear resampling, which read nothing outside the crop."""
-    start, length = start.view(-1, 1, 1), length.view(-1, 1, 1)
     step = length / outputs
-    source = torch.arange(inputs, device=start.device) + 0.5 - start
-    centre = (torch.arange(outputs, device=start.device).view(-1, 1) + 0.5) * step
-    weights = (source - centre).abs_().div_(-step.clamp_min(1)).add_(1).clamp_min_(0)
-    weights *= (source > 0) & (source < length)
+    sources = np.arange(inputs, dtype=np.float32) + 0.5 - start
+    sources[(sources < 0) | (sources > length)] = np.inf
+    centres = (np.arange(outputs, dtype=np.float32) + 0.5) * step
+    centres[flips] = centres[flips, ::-1]
+    sent = to_device(np.hstack([sources, centres, -step.clip(1)]), device)
+    source, centre, slope = sent[:, None].split([inputs, outputs, 1], dim=2)
+    weights = (source - centre.mT).abs_().div_(slope).add_(1).clamp_min_(0)
     return weights.div_(weights.sum(2, keepdim=True))
 
 
-def _brightness(x: Tensor, factor: Tensor) -> Tensor:
-    return x.mul_(factor).clamp_(0, 1)
+def _jitter(x: Tensor, factors: np.ndarray, orders: np.ndarray) -> Tensor:
+    """Each image's four colour adjustments, in its own order.
+
+    All images turn their hue at once, after up to three blends and before the rest. They are sorted by how many come
+    first, so that each round of blends is one slice of the batch.
+    """
+    if not factors[:, _HUE].any():
+        for kinds in orders[orders != _HUE].reshape(-1, 3).T:
+            _blend(x, factors, kinds)
+        return x
+    hue_at = (orders == _HUE).argmax(1)
+    rows = hue_at.argsort(kind="stable")
+    factors, orders, hue_at = factors[rows], orders[rows], hue_at[rows]
+    there, back = to_device(np.stack([rows, rows.argsort()]), x.device)
+    x = x.index_select(0, there)
+    for position in range(3):
+        first = np.count_nonzero(hue_at <= position)
+        _blend(x[first:], factors[first:], orders[first:, position])
+    x = _hue(x, to_device(factors[:, _HUE].astype(np.float32), x.device).view(-1, 1, 1, 1))
+    for position in range(1, 4):
+        end = np.count_nonzero(hue_at < position)
+        _blend(x[:end], factors[:end], orders[:end, position])
+    return x.index_select(0, back)
 
 
-def _contrast(x: Tensor, factor: Tensor) -> Tensor:
-    return _blend(x, greyscale(x).mean((2, 3), keepdim=True), factor)
-
-
-def _saturation(x: Tensor, factor: Tensor) -> Tensor:
-    return _blend(x, greyscale(x), factor)
-
-
-def _blend(x: Tensor, grey: Tensor, factor: Tensor) -> Tensor:
-    return x.mul_(factor).add_(grey * (1 - factor)).clamp_(0, 1)
+def _blend(x: Tensor, factors: np.ndarray, kinds: np.ndarray) -> None:
+    """In place, blend each image with black (brightness), its mean luma (contrast) or its luma (saturation)."""
+    amounts = factors[np.arange(len(kinds)), kinds].astype(np.float32)
+    if (amounts == 1).all():
+        return
+    weights = np.stack([amounts, (1 - amounts) * (kinds == _CONTRAST), (1 - amounts) * (kinds == _SATURATION)])
+    own, of_mean, of_luma = to_device(weights, x.device).view(3, -1, 1, 1, 1)
+    if weights[1:].any():
+        luma = greyscale(x)
+        x.mul_(own).add_(torch.addcmul(luma.mean((2, 3), keepdim=True).mul_(of_mean), luma, of_luma))
+    else:
+        x.mul_(own)
+    x.clamp_(0, 1)
 
 
 def _hue(x: Tensor, turns: Tensor) -> Tensor:
