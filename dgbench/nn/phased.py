@@ -62,4 +62,4 @@ class Phased(Method):
 
     def notes(self) -> Iterable[str]:
         if self.late_rate() != 1:
-            yield "Changes the protocol's learning rate when its warm-up ends."
+            yield "Changes the protocol's learning rate for its last phase."
