@@ -5,9 +5,14 @@ import re
 import pytest
 
 from dgbench import Workspace
+from dgbench.engine.plan import find_methods
 from dgbench.errors import UserError
 from support import TINY_FLAGS, write_plugin
 
+DOMAINBEDS = """
+    ADRMX ANDMask ARM CAD CausIRL_CORAL CausIRL_MMD CDANN CondCAD CORAL DANN EQRM ERM ERMPlusPlus Fish Fishr GroupDRO
+    IB_ERM IB_IRM IGA IRM Mixup MLDG MMD MTL RDM RSC SagNet SANDMask SD SelfReg Transfer TRM URM VREx
+"""
 MINE = """
     @register("my-idea", title="Idea++", family="hunches")
     class Mine(Method):
@@ -61,6 +66,13 @@ def test_another_spelling_trains_and_finds_the_same_runs(cli, tmp_path):
     assert [each["name"] for each in cli("list", "runs", "--method", "MyIdea", "--json").json] == [run]
     records = cli("table", "demo", "--methods", "MyIdea", "--baseline", "My_Idea", "--format", "json").json
     assert {record["method"] for record in records} == {"my-idea"}
+
+
+def test_each_of_domainbeds_algorithms_names_a_method_of_its_own():
+    registry = Workspace(plugins=[]).registry
+    found = {name: find_methods(name, registry)[0].name for name in DOMAINBEDS.split()}
+    assert len(set(found.values())) == 34
+    assert (found["ERM"], found["ERMPlusPlus"], found["IB_ERM"]) == ("bn", "erm-plus-plus", "ib-erm")
 
 
 def test_an_exact_name_wins_and_a_data_sets_must_be_exact(tmp_path):
