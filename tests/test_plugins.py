@@ -71,13 +71,11 @@ def test_a_name_clash_names_both_files(cli, tmp_path):
 
 
 def test_a_plugin_keeps_a_name_that_a_later_built_in_has_too(cli, tmp_path):
-    plugin = write_plugin(tmp_path / "code", '@register("mmd", version=7)\nclass Mine(Method): ...')
+    plugin = write_plugin(tmp_path / "code", '@register("mmd", version=1)\nclass Mine(Method): ...')
     result = cli("train", "mmd", *TINY_FLAGS, "--source", "chalk,neon", "--target", "ink", "--json", "--plugin", plugin)
-    assert result.json["version"] == "7" and result.err.count("rename yours") == 1
-    assert cli("eval", result.json["run"], "--target", "pastel", "--json").json["version"] == "7"
-    version = Workspace().registry.get("methods", "mmd").version
-    write_plugin(tmp_path / "code", f'@register("mmd", version={version})\nclass Mine(Method): ...')
-    assert "registered by both" in cli(*TRAIN, "mmd", "--plugin", plugin).err
+    assert result.json["version"] == "1" and result.err.count("rename yours") == 1
+    assert cli("eval", result.json["run"], "--target", "pastel", "--json").json["version"] == "1"
+    assert Workspace().registry.get("methods", "mmd").version == "b1"
 
 
 def test_an_edited_plugin_makes_a_new_run_and_the_table_keeps_both(cli, tmp_path):

@@ -37,7 +37,8 @@ class Commands(TyperGroup):
         for job, names in JOBS.items():
             summaries = (" ".join(_paragraphs(self.commands[name].help)[0].split()) for name in names)
             _write_section(formatter, job, zip((name.ljust(9) for name in names), summaries, strict=True))
-        _write_section(formatter, _OWN, ((", ".join(flag.opts), flag.help or "") for flag in self.get_params(ctx)))
+        flags: Iterable[Any] = self.get_params(ctx)
+        _write_section(formatter, _OWN, ((", ".join(flag.opts), flag.help) for flag in flags))
 
 
 class Command(TyperCommand):

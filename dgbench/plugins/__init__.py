@@ -116,7 +116,6 @@ def register(
         raise ValueError(f'register takes a text as family, as in family="feature alignment", not {family!r}')
     if not isinstance(loads, list | tuple):
         raise ValueError(f"register takes a list of versions as loads, as in loads=[1], not {loads!r}")
-    older = tuple(map(str, loads))
 
     def decorate(cls: Any) -> Any:
         frame = sys._getframe(1)
@@ -135,10 +134,14 @@ def register(
         callers = _callers(frame)
         data = {path: _data_hash(path) for path in (file.parent / user_path(each) for each in named)}
 
+        key = f"{kind}/{name}"
+        # A user's method may be older than the built-in of its name, and the two must not share their runs.
+        mark = "b" if file.parent == built_in_folder("methods") and key not in _reserved() else ""
+        older = tuple(f"{mark}{each}" for each in loads)
+
         def identify(code: Code) -> Plugin:
-            key = f"{kind}/{name}"
             if version is not None or not (code.frozen and key in code.versions):
-                code.versions[key] = code.hash_of(file, callers) if version is None else str(version)
+                code.versions[key] = code.hash_of(file, callers) if version is None else f"{mark}{version}"
             identity = code.versions[key] + (f"-{digest(list(data.values()))[:8]}" if data else "")
             declared = version is not None
             return Plugin(kind, name, cls, identity, tuple(aliases), file, code, declared, data, titled, family, older)
@@ -285,11 +288,10 @@ class Registry:
         return sorted(unique.values(), key=lambda plugin: plugin.name)
 
     def _gives_way(self, built_in: Plugin, own: Iterable[Plugin]) -> bool:
-        """A plugin may be older than the built-in of its name. Two methods of one version would share their runs."""
+        """A plugin may be older than the built-in of its name."""
         for plugin in own:
             if plugin.kind == built_in.kind and built_in.name in (plugin.name, *plugin.aliases):
-                twins = (plugin.kind, plugin.name, plugin.version) == ("methods", built_in.name, built_in.version)
-                if twins or plugin.file == built_in.file or built_in.key in _reserved():
+                if plugin.file == built_in.file or built_in.key in _reserved():
                     return False
                 notice = f"'{built_in.name}' means your {plugin.file}. To use the built-in of that name, rename yours."
                 say_once([notice], self._said)
