@@ -67,6 +67,7 @@ def with_code(workspace: Workspace, paths: Iterable[PathLike], frozen: Iterable[
     other = Workspace(workspace.data, workspace.results, stored_source=workspace.stored_source)
     other.plugins = tuple(user_path(path).absolute() for path in paths)
     other._frozen = (*workspace._frozen, *frozen)
+    other.said = workspace.said
     return other
 
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from dgbench import brackets, options
 from dgbench.adaptation import Adaptation
-from dgbench.data.feed.batches import Feed, Pool, Samples
+from dgbench.data.feed.batches import Feed, Pool
 from dgbench.data.feed.randomness import derive_seed
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.device import Device, cuda_settings
 from dgbench.engine.predict import Shuffle, predict_batches, predict_rows, reported
 from dgbench.errors import UserError

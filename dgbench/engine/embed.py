@@ -114,7 +114,7 @@ def embed_weights(
         if not len(rows := np.sort(generator(0, "embed", domain.name).permutation(rows)[:per_domain])):
             continue
         with explaining_out_of_memory(), model.naming(spec.name):
-            samples = load_samples(index, spec, method, device, workspace.cache)
+            samples = load_samples(index, spec, method, device, workspace)
             with progress.task(f"Embedding {domain.name}", len(rows)) as update:
                 features.append(predict_rows(method, partial(features_of, method), samples, rows, update)[0].numpy())
         labels += [classes.setdefault(name, len(classes)) for name in names[rows].tolist()]

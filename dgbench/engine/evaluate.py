@@ -285,7 +285,7 @@ class Scorer:
     ) -> tuple[Tensor, dict[str, Tensor], bool | None]:
         """The logits, the observations, and whether the method adapted by itself."""
         spec, index, rows, adaptation = self._record.spec, question.index, question.rows, question.adaptation
-        samples = load_samples(index, spec, method, self._device.torch_device, self._workspace.cache)
+        samples = load_samples(index, spec, method, self._device.torch_device, self._workspace)
         doing, forward = "Adapting to" if adaptation else "Scoring", partial(question.forward, spec=spec)
         with progress.task(f"{doing} {index.name} ({which} weights)", len(rows)) as update:
             if adaptation:

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgbench.data.feed.batches import Samples
 from dgbench.data.feed.randomness import derive_seed
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.device import Device
 from dgbench.engine.predict import predict_rows
 from dgbench.method import Method

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from dgbench.data.catalogue import open_dataset
-from dgbench.data.feed.batches import Feed, Pool, Samples, noisy_labels
+from dgbench.data.feed.batches import Feed, Pool, noisy_labels
 from dgbench.data.feed.cache import cache_key, cached_images
 from dgbench.data.feed.randomness import generator
+from dgbench.data.feed.samples import Samples
 from dgbench.data.index import DomainIndex, flaws, index_domain, index_domains
 from dgbench.data.index.splits import SplitRows, source_rows, split_rows
 from dgbench.data.own.site import open_site
@@ -106,11 +107,13 @@ def index_for_scoring(
     return indices
 
 
-def load_samples(index: DomainIndex, spec: RunSpec, method: Method, device: torch.device, cache: Path) -> Samples:
+def load_samples(
+    index: DomainIndex, spec: RunSpec, method: Method, device: torch.device, workspace: Workspace
+) -> Samples:
     """The domain's decoded images, or its features if the method's backbone is fixed."""
-    protocol, backbone = spec.conditions, innermost(method).backbone
+    protocol, backbone, cache = spec.conditions, innermost(method).backbone, workspace.cache
     if not backbone.fixed:
-        return Samples(cached_images(index, protocol, cache), device)
+        return Samples(cached_images(index, protocol, cache, workspace.said), device)
     key = digest([cache_key(index, protocol), protocol.image_size, backbone.name, spec.started_from or spec.weights])[
         :24
     ]
@@ -118,7 +121,7 @@ def load_samples(index: DomainIndex, spec: RunSpec, method: Method, device: torc
     with locked(path.with_suffix(".lock"), f"computing the features of {index.name}"):
         clear_abandoned(path.parent)
         if not path.exists():
-            images = Samples(cached_images(index, protocol, cache), device)
+            images = Samples(cached_images(index, protocol, cache, workspace.said), device)
             _write_features(backbone, images, index, protocol.image_size, path)
     return Samples(np.load(path, mmap_mode="r"), device)
 
@@ -151,7 +154,7 @@ class Sources:
     """The domains that training may read: the spec's sources, and any validation or unlabelled images that it names."""
 
     def __init__(self, spec: RunSpec, workspace: Workspace, with_site: bool = True) -> None:
-        self._spec, self._cache = spec, workspace.cache
+        self._spec, self._workspace = spec, workspace
         dataset = dataset_of(spec, workspace)
         unlabelled = [spec.unlabelled] if spec.unlabelled else []
         # The warnings were given when the run was planned, perhaps by another process.
@@ -163,7 +166,7 @@ class Sources:
                 raise UserError(f"The images of {domain.name} changed after run {spec.id} was planned. Start it again.")
             self._indices[domain.name] = index
         self._rows = _rows_of_sources([self._indices[name] for name in spec.source_names], dataset, spec)
-        self._rows |= {d.name: rows_of(self._indices[d.name], dataset, spec, self._cache) for d in unlabelled}
+        self._rows |= {d.name: rows_of(self._indices[d.name], dataset, spec, workspace.cache) for d in unlabelled}
         self._site = None
         if spec.site and spec.trains and with_site:
             self._site = open_site(str(spec.labels.site_path), spec, workspace.cache, workspace.said)
@@ -192,7 +195,9 @@ class Sources:
 
     def load(self, method: Method, device: torch.device) -> Inputs:
         spec, protocol = self._spec, self._spec.conditions
-        loaded = {name: load_samples(index, spec, method, device, self._cache) for name, index in self._indices.items()}
+        loaded = {
+            name: load_samples(index, spec, method, device, self._workspace) for name, index in self._indices.items()
+        }
         training = []
         for name in spec.source_names:
             rows, labels = self._rows[name], self._indices[name].label_numbers(spec.classes)
@@ -211,5 +216,5 @@ class Sources:
             unlabelled = Pool(loaded[spec.unlabelled.name], target_rows, np.zeros_like(target_rows))
         if self._site:
             every = np.arange(len(self._site.index))
-            unlabelled = Pool(load_samples(self._site.index, spec, method, device, self._cache), every, 0 * every)
+            unlabelled = Pool(load_samples(self._site.index, spec, method, device, self._workspace), every, 0 * every)
         return Inputs(Feed(training, unlabelled, protocol, spec.seed, innermost(method).backbone.normalise), validation)

@@ -79,6 +79,7 @@ class Loop:
         pending: list[Tensor] = []
         with (
             deferred_interrupts() as interrupted,
+            stepper.reading_ahead(),
             progress.task(f"Training {self._spec.name}", end, stepper.step, is_training=True) as update,
         ):
             started = saved = time.perf_counter()

@@ -8,7 +8,7 @@ from typing import Any
 from dgbench import brackets, options, protocols
 from dgbench.data.catalogue import open_dataset, shares_files
 from dgbench.data.download.damage import damage_error, find_damage
-from dgbench.data.feed.cache import is_cached, require_space
+from dgbench.data.feed.cache import is_cached
 from dgbench.data.index import DomainIndex, class_list, flaws, index_domains, pixel_flaws
 from dgbench.data.index.splits import source_rows
 from dgbench.data.own.site import open_site
@@ -156,7 +156,6 @@ def draft(request: Request, workspace: Workspace) -> Plan:
                 f"{name} holds the very images of {twin}, which run {earlier.record.id} has trained on, so a run that "
                 f"starts from it cannot hold {name} out. Name another --target."
             )
-    require_space(indices.values(), protocol, workspace.cache)
     undecoded = [index for index in indices.values() if not is_cached(index, protocol, workspace.cache)]
     if damage := find_damage(undecoded, workspace.cache):
         raise damage_error(dataset, damage)

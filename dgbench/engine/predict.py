@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgbench.data.feed.batches import Samples
 from dgbench.data.feed.randomness import generator
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.device import cuda_settings
 from dgbench.method import Method
 from dgbench.method.logs import LOGGED

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -43,6 +44,9 @@ class Stepper:
         for module in method.modules():
             if isinstance(module, Method):
                 module.trainer = self
+
+    def reading_ahead(self) -> AbstractContextManager[None]:
+        return self._inputs.feed.reading_ahead()
 
     def advance(self) -> Tensor:
         """Take the next step. Its loss stays on the device."""

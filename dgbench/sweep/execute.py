@@ -165,7 +165,7 @@ def _forecast(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher
 def _launch(surveyed: Survey, workspace: Workspace, runtime: Runtime, launcher: Launcher) -> list[Failure]:
     with _scratch(workspace.results) as scratch:
         stored = _stored_plugins(surveyed, workspace)
-        surveyed.fill_caches(workspace.cache)
+        surveyed.fill_caches(workspace)
         jobs = []
         for run in surveyed.pending:
             plugins = tuple(stored[path] for path in run.plan.plugin_paths)

@@ -89,10 +89,10 @@ class Survey:
         halving = f" Halving takes about {self.steps_percent}% of the steps." if self.steps_percent < 100 else ""
         return f"Plan: {runs}.{halving}\nDisk needed: {disk}."
 
-    def fill_caches(self, cache: Path) -> None:
+    def fill_caches(self, workspace: Workspace) -> None:
         """Decode here and once, rather than in every worker while its GPU waits."""
         for index, protocol in self.caches.values():
-            cached_images(index, protocol, cache)
+            cached_images(index, protocol, workspace.cache, workspace.said)
 
 
 def survey(

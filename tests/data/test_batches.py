@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from dgbench.data.feed.batches import Feed, Pool, Samples, noisy_labels
+from dgbench.data.feed.batches import Feed, Pool, noisy_labels
+from dgbench.data.feed.samples import Samples
 from dgbench.protocols.schema import Augment, Protocol
 
 

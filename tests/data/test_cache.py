@@ -16,9 +16,8 @@ from dgbench.data.feed import cache
 from dgbench.data.feed.cache import cached_images
 from dgbench.data.files import hashes, looks
 from dgbench.data.index import index_domains
-from dgbench.engine.plan import plan
 from dgbench.protocols.schema import Protocol
-from support import subprocess_environment, tiny, write_images
+from support import subprocess_environment, write_images
 
 PROTOCOL = Protocol(image_size=(32, 32))
 
@@ -97,14 +96,15 @@ def test_a_file_that_changes_after_it_was_hashed_is_not_cached(root, workspace):
     assert not list(workspace.cache.rglob("*.rgb"))
 
 
-def test_the_space_is_stated_and_checked_for_the_target_too(root, workspace, monkeypatch, caplog):
+def test_the_space_is_stated_and_as_much_again_must_stay_free(root, workspace, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "dgbench")
-    cached_images(north(root, workspace), PROTOCOL, workspace.cache)
-    assert "20 images of north, which need 61.4 kB" in caplog.text
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000))
-    settings = {"protocol.backbone": "small", "protocol.image_size": 32, "protocol.cache_scale": 1}
-    with pytest.raises(UserError, match=r"need 122\.9 kB .* only 100\.0 kB are free\. Pass --data"):
-        plan(tiny(dataset=str(root), target="west", settings=settings), workspace)
+    index = north(root, workspace)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=2 * 61_440 - 1))
+    np.testing.assert_array_equal(cached_images(index, PROTOCOL, workspace.cache)[np.arange(20)], expected(index))
+    assert not list(workspace.cache.rglob("*.rgb"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=2 * 61_440))
+    cached_images(index, PROTOCOL, workspace.cache)
+    assert "20 images of north, which need 61.4 kB" in caplog.text and list(workspace.cache.rglob("*.rgb"))
 
 
 def test_a_registered_data_set_is_counted_but_not_decoded_by_its_index(root, workspace, monkeypatch, caplog):

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from dgbench.data.catalogue import open_dataset
-from dgbench.data.feed import batches
 from dgbench.data.feed.cache import cached_images
+from dgbench.data.feed.samples import Samples
 from dgbench.data.index import index_domain
 from dgbench.engine import model
 from dgbench.engine.inputs import Sources, dataset_of, index_for_scoring, load_samples
@@ -204,9 +204,9 @@ def test_stored_features_are_the_backbones(root, workspace):
     spec = plan(tiny(dataset=str(root), target="west", settings=settings), workspace).spec
     method, cpu = model.build(spec, (18, 18), workspace.registry, workspace.data), torch.device("cpu")
     index = index_domain(dataset_of(spec, workspace), "north", workspace.cache)
-    images, rows = batches.Samples(cached_images(index, spec.protocol, workspace.cache), cpu), np.arange(20)
+    images, rows = Samples(cached_images(index, spec.protocol, workspace.cache), cpu), np.arange(20)
     expected = torch.cat([method.backbone(batch) for batch in images.plain(rows, (16, 16), method.backbone.normalise)])
-    torch.testing.assert_close(load_samples(index, spec, method, cpu, workspace.cache).take(rows), expected)
+    torch.testing.assert_close(load_samples(index, spec, method, cpu, workspace).take(rows), expected)
 
 
 def test_inspect(root, tmp_path, cli):

@@ -7,7 +7,7 @@ from torch import nn
 from torch.distributions import Categorical
 
 from dgbench import Runtime, UserError, Workspace, evaluate, run
-from dgbench.data.feed import batches
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.adapt import Chosen, predict_adapted
 from dgbench.engine.embed import features_of
 from dgbench.engine.evaluate import _Question
@@ -21,7 +21,7 @@ ROWS = np.arange(130)
 def adapt(adaptation, method):
     """The logits, all the images, and the batches in the order in which they were shown."""
     pixels = np.random.default_rng(0).integers(0, 100, (len(ROWS), 16, 16, 3)) + ROWS.reshape(-1, 1, 1, 1)
-    store, shown = batches.Samples(pixels.astype(np.uint8), torch.device("cpu")), []
+    store, shown = Samples(pixels.astype(np.uint8), torch.device("cpu")), []
     chosen, device = Chosen.named(adaptation, Workspace().registry), Runtime("cpu").open()
     logits, _ = predict_adapted(
         chosen, method.eval(), lambda x: shown.append(x) or method.predict(x), store, ROWS, device

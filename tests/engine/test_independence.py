@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dgbench import Method, Runtime, Task, Workspace, evaluate, run
-from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.independence import Examiner
 from dgbench.nn.fixed import Fixed
 from support import TINY_FLAGS, make_backbone, make_method, tiny, write_plugin

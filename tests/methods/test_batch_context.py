@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import dgbench
 from dgbench import Request, Runtime, Unsupported, Workspace, run
-from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.predict import predict_rows
 from dgbench.nn import live_layers
 from five_steps import OneLayer, fixed_batch, fixed_method

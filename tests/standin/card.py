@@ -75,6 +75,8 @@ class Card:
         self.waits = []
         """For each time that the host would wait, the innermost of dgbench's files on the stack."""
         self.operators = set()
+        self.pinned = 0
+        """How many tensors were allocated in pinned memory."""
         self._claimed = CUDA
 
     @contextmanager
@@ -254,6 +256,8 @@ class _Calls(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         args, kwargs = [_as_cuda(value) for value in args], {k: _as_cuda(v) for k, v in (kwargs or {}).items()}
+        if kwargs.pop("pin_memory", False):
+            OnCard.card.pinned += 1
         if function is torch.Tensor.pin_memory:
             return args[0]
         if function is torch.Tensor.new_tensor:

@@ -111,6 +111,19 @@ def test_the_headline_command(card, free_bytes, cli, workspace, tmp_path):
     result = cli("train", "dson", "--source", "P,A,C", "--target", "S", "--gpu", 0, *sizes, "--json")
     assert (result.json["status"], result.json["target"], result.json["target_images"]) == ("finished", "sketch", 21)
     assert "on cuda in bf16" in result.err
+    assert bool(card.pinned) == (not free_bytes)
+
+
+@only("cuda")
+def test_images_that_are_read_ahead_are_the_same_and_cause_no_wait(card, small):
+    resident = stepper_of(small("bn"), Runtime())._inputs.feed
+    card.free_bytes = 0
+    feed = stepper_of(small("bn"), Runtime())._inputs.feed
+    card.waits.clear()
+    with feed.reading_ahead():
+        batches = [feed.batch(step).images for step in range(3)]
+    assert card.pinned and not card.waits
+    assert all(images.cpu().equal(resident.batch(step).images.cpu()) for step, images in enumerate(batches))
 
 
 @only("cuda")

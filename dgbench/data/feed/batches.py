@@ -1,6 +1,8 @@
-"""Which images make each batch, and how they reach the device."""
+"""Which images make each batch, and when they are read."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import count
@@ -11,38 +13,18 @@ from torch import Tensor
 
 from dgbench.data.feed import augment
 from dgbench.data.feed.randomness import generator
+from dgbench.data.feed.samples import Samples
+from dgbench.data.files.parallel import cores, workers
 from dgbench.method import Batch
 from dgbench.plumbing.tensors import to_device
 from dgbench.protocols.schema import Protocol
 
-_PIXELS_PER_PASS = 32 * 224 * 224
-_SHARE_OF_FREE_GPU_MEMORY = 0.2
-
-
-class Samples:
-    """One domain's cached images, or its fixed features. It moves to a GPU whole when there is ample room."""
-
-    def __init__(self, values: np.ndarray, device: torch.device) -> None:
-        self.device = device
-        self.holds_features = values.ndim == 2
-        self._values = values
-        self._resident = None
-        if device.type == "cuda" and values.nbytes < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]:
-            # In pieces, since a whole domain need not fit in the host's memory.
-            pieces = np.array_split(values, max(1, values.nbytes // 2**26))
-            self._resident = torch.cat([torch.from_numpy(np.array(piece)).to(device) for piece in pieces])
-
-    def take(self, rows: np.ndarray) -> Tensor:
-        if self._resident is not None:
-            return self._resident[to_device(rows, self.device)]
-        return to_device(np.asarray(self._values[rows]), self.device)
-
-    def plain(self, rows: np.ndarray, size: tuple[int, int], normalise: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        """The rows without augmentation, in order, in batches of a size that suits evaluation."""
-        step = int(np.clip(_PIXELS_PER_PASS // (size[0] * size[1]), 1, 256))
-        for start in range(0, len(rows), step):
-            values = self.take(rows[start : start + step])
-            yield values if self.holds_features else normalise(augment.resize(values, size))
+_STEPS_AHEAD = 2
+_STREAMS_AHEAD = 4
+"""A method may draw any number of batches in a step, and those that are read ahead take memory."""
+_LEAST_READERS = 4
+"""A thread that waits for the disk needs no core."""
+_Started = tuple[np.ndarray, Callable[[], Tensor]]
 
 
 @dataclass(frozen=True)
@@ -88,20 +70,37 @@ class Feed:
         self._device = sources[0].samples.device
         self._starts = np.cumsum([0, *(len(pool.rows) for pool in sources[:-1])])
         self._domains = torch.arange(len(sources), device=self._device).repeat_interleave(protocol.batch_size)
+        self._readers: Executor | None = None
+        self._started: dict[tuple[int, int], dict[int, _Started]] = {}
+        """By domain and stream, and then by step."""
+
+    @contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """In this block, threads read the next steps' images of slow domains. The batches are the same without it."""
+        with ExitStack() as stack:
+            # The sources come last, so their leave to read truncated files holds. A site has no such files.
+            for pool in filter(None, (self._unlabelled, *self._sources)):
+                stack.enter_context(pool.samples.readable())
+            self._readers = stack.enter_context(workers(max(cores(), _LEAST_READERS)))
+            try:
+                yield
+            finally:
+                self._readers, self._started = None, {}
 
     def batch(self, step: int, stream: int = 0) -> Batch:
-        picks = [(pool, self._pick(pool, i, step, stream)) for i, pool in enumerate(self._sources)]
-        stored = torch.cat([pool.samples.take(pool.rows[chosen]) for pool, chosen in picks])
-        indices = np.concatenate([start + chosen for start, (_, chosen) in zip(self._starts, picks, strict=True)])
+        picks, blocks = zip(*(self._take(pool, i, step, stream) for i, pool in enumerate(self._sources)), strict=True)
+        stored = torch.cat(blocks)
+        indices = np.concatenate([start + chosen for start, chosen in zip(self._starts, picks, strict=True)])
+        labels = np.concatenate([pool.labels[chosen] for pool, chosen in zip(self._sources, picks, strict=True)])
         raw, images = self._prepare(stored, "augment", step, stream)
         views = count()
         unlabelled = None
         if pool := self._unlabelled:
-            target = pool.samples.take(pool.rows[self._pick(pool, len(self._sources), step, stream)])
+            _, target = self._take(pool, len(self._sources), step, stream)
             unlabelled = self._prepare(target, "unlabelled", step, stream)[1]
         return Batch(
             images=images,
-            labels=to_device(np.concatenate([pool.labels[chosen] for pool, chosen in picks]), self._device),
+            labels=to_device(labels, self._device),
             domains=self._domains,
             indices=to_device(indices, self._device),
             num_domains=len(self._sources),
@@ -117,6 +116,21 @@ class Feed:
                 labels = to_device(pool.labels[done : done + len(images)], self._device)
                 done += len(images)
                 yield images, labels, torch.full_like(labels, domain)
+
+    def _take(self, pool: Pool, domain: int, step: int, stream: int) -> tuple[np.ndarray, Tensor]:
+        """A domain's block of a batch: its positions in the pool, and what is stored for them."""
+        if not (self._readers and pool.samples.is_slow and stream < _STREAMS_AHEAD):
+            chosen = self._pick(pool, domain, step, stream)
+            return chosen, pool.samples.take(pool.rows[chosen])
+        steps = range(step, step + 1 + _STEPS_AHEAD)
+        started = {at: read for at, read in self._started.get((domain, stream), {}).items() if at in steps}
+        for at in steps:
+            if at not in started:
+                chosen = self._pick(pool, domain, at, stream)
+                started[at] = chosen, pool.samples.start_taking(pool.rows[chosen], self._readers)
+        chosen, finish = started.pop(step)
+        self._started[domain, stream] = started
+        return chosen, finish()
 
     def _pick(self, pool: Pool, domain: int, step: int, stream: int) -> np.ndarray:
         """Positions in the pool: the next of an endless series of shuffles, or a class and then one of its images."""

@@ -1,12 +1,11 @@
-"""Images decoded once, into a memory-mapped uint8 array for each domain and resolution."""
+"""Images decoded once, into a memory-mapped uint8 array for each domain and resolution, if the disk has room."""
 
 import logging
 import math
 import os
 import shutil
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -20,12 +19,33 @@ from dgbench.data.index import DomainIndex
 from dgbench.errors import UserError
 from dgbench.plumbing import progress
 from dgbench.plumbing.files import atomic, clear_abandoned, digest, file_digest, locked
+from dgbench.plumbing.notices import say_once
 from dgbench.plumbing.words import count
 from dgbench.protocols.schema import Protocol
 
 log = logging.getLogger(__name__)
 
 _SAVE_EVERY_SECONDS = 10
+_SPARE_BYTES = 5 * 10**9
+"""A cache leaves this much of the disk for checkpoints and results, or its own size if that is less."""
+
+
+class Uncached:
+    """Stands in for a domain's cache, and decodes the same pixels whenever rows of it are read."""
+
+    def __init__(self, index: DomainIndex, protocol: Protocol) -> None:
+        self._index, self._protocol = index, protocol
+        self.shape = _shape(index, protocol)
+
+    def decoding(self) -> AbstractContextManager[None]:
+        """Goes around the threads that read."""
+        return tolerating(self._index.truncated_ok)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([_decode(self._index, self._protocol, row) for row in rows.tolist()])
+
+
+Stored = np.ndarray | Uncached
 
 
 def cache_key(index: DomainIndex, protocol: Protocol) -> str:
@@ -35,13 +55,21 @@ def cache_key(index: DomainIndex, protocol: Protocol) -> str:
     return digest([DECODER_VERSION, index.hashes, protocol.cache_size, protocol.resize, *value_range, *made_by])[:24]
 
 
-def cached_images(index: DomainIndex, protocol: Protocol, cache: Path) -> np.ndarray:
-    """The domain's images in the index's order, shaped N × height × width × 3."""
+def cached_images(index: DomainIndex, protocol: Protocol, cache: Path, said: set[str] | None = None) -> Stored:
+    """The domain's images in the index's order, shaped N × height × width × 3. `said` has the warnings given."""
     path, shape = _path(index, protocol, cache), _shape(index, protocol)
     if not _ready(path, shape):
         with locked(path.with_suffix(".lock"), f"decoding {index.name}"):
             if not _ready(path, shape):
-                require_space([index], protocol, cache)
+                if not _has_room(path, math.prod(shape)):
+                    # It names no domain and no size, so that all the runs and workers of a command say it as one.
+                    warning = (
+                        f"{cache} has no room for all the decoded images, so some domains are decoded each time that "
+                        "they are read. The results are the same, but may take longer. "
+                        "To cache them, free some space or pass --data with a folder on a larger disk."
+                    )
+                    say_once([warning], set() if said is None else said)
+                    return Uncached(index, protocol)
                 images, size = count(len(index), "image"), decimal(math.prod(shape))
                 log.info("Decoding %s of %s, which need %s in %s.", images, index.name, size, cache)
                 _build(index, protocol, path)
@@ -52,26 +80,16 @@ def is_cached(index: DomainIndex, protocol: Protocol, cache: Path) -> bool:
     return _ready(_path(index, protocol, cache), _shape(index, protocol))
 
 
-def require_space(indices: Iterable[DomainIndex], protocol: Protocol, cache: Path) -> None:
-    """Refuse if those of the domains that are not decoded yet would not fit on the disk."""
-    shapes = {_path(index, protocol, cache): _shape(index, protocol) for index in indices}
-    missing = {path: math.prod(shape) for path, shape in shapes.items() if not _ready(path, shape)}
-    if not missing:
-        return
-    clear_abandoned(cache / "images")
-    needed = sum(missing.values())
-    free = shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
+def _has_room(path: Path, size: int) -> bool:
+    clear_abandoned(path.parent)
+    needed, free = size + min(size, _SPARE_BYTES), shutil.disk_usage(path.parent).free
     if needed > free:
         # What an interrupted attempt left is only a head start, and must not be what stands in the way.
-        for part in (part for path in missing for part in _parts(path)):
+        for part in _parts(path):
             with suppress(FileNotFoundError):
                 free += part.stat().st_size
                 part.unlink()
-    if needed > free:
-        raise UserError(
-            f"The decoded images need {decimal(needed)} in {cache}, where only {decimal(free)} are free. "
-            "Pass --data with a folder on a larger disk, free some space, or lower --image-size."
-        )
+    return needed <= free
 
 
 def _path(index: DomainIndex, protocol: Protocol, cache: Path) -> Path:
@@ -98,7 +116,7 @@ def _build(index: DomainIndex, protocol: Protocol, path: Path) -> None:
             in_parallel(partial(_decode, index, protocol), range(first, len(index))) as decoded,
         ):
             for done, pixels in enumerate(decoded, first + 1):
-                file.write(pixels)
+                file.write(pixels.tobytes())
                 if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                     _save(path, temporary, file, done)
                     saved_at = time.monotonic()
@@ -107,16 +125,16 @@ def _build(index: DomainIndex, protocol: Protocol, path: Path) -> None:
         part.unlink(missing_ok=True)
 
 
-def _decode(index: DomainIndex, protocol: Protocol, row: int) -> bytes:
+def _decode(index: DomainIndex, protocol: Protocol, row: int) -> np.ndarray:
     image = index.images[row]
     try:
         pixels = decode(image, protocol.cache_size, protocol.resize, index.value_range)
     except Unreadable as error:
         raise UserError(f"{image} cannot be read: {error}. Replace it, or delete it.") from None
-    # The cache is named after the files' hashes, so other pixels under that name would be wrong for ever.
+    # The cache and the run are named after the files' hashes, so other pixels under those names would stay wrong.
     if isinstance(image, Path) and file_digest(image) != index.hashes[row]:
         raise UserError(f"{image} changed while {index.name} was being decoded. Repeat the command.")
-    return pixels.tobytes()
+    return pixels
 
 
 def _parts(path: Path) -> dict[Path, int]:

@@ -68,7 +68,7 @@ def adapt(
 
     def make() -> Made:
         model = sites.loaded(parent, workspace, device)
-        samples = sites.samples_of(site, parent, model, device, workspace.cache)
+        samples = sites.samples_of(site, parent, model, device, workspace)
         # The labelled images that measure the gain stay unseen, even without their labels.
         rows = np.setdiff1d(np.arange(len(site.index)), np.setdiff1d(site.labelled, trained) if len(trained) else [])
         labelled = (Pool(samples, trained, site.labels[trained]), spec.conditions) if len(trained) else None

@@ -3,12 +3,11 @@
 import logging
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from dgbench.data.feed.batches import Samples
 from dgbench.data.feed.randomness import generator
+from dgbench.data.feed.samples import Samples
 from dgbench.data.own.site import Site
 from dgbench.engine import model
 from dgbench.engine.derived.parents import Finished
@@ -33,14 +32,14 @@ def loaded(run: Finished, workspace: Workspace, device: Device) -> Method:
     return model.place(method, device.torch_device)
 
 
-def samples_of(site: Site, run: Finished, method: Method, device: Device, cache: Path) -> Samples:
-    return load_samples(site.index, run.spec, method, device.torch_device, cache)
+def samples_of(site: Site, run: Finished, method: Method, device: Device, workspace: Workspace) -> Samples:
+    return load_samples(site.index, run.spec, method, device.torch_device, workspace)
 
 
 def logits_of(run: Finished, site: Site, rows: np.ndarray, workspace: Workspace, device: Device) -> np.ndarray:
     with explaining_out_of_memory(), model.naming(run.spec.name):
         method = loaded(run, workspace, device)
-        samples = samples_of(site, run, method, device, workspace.cache)
+        samples = samples_of(site, run, method, device, workspace)
         with progress.task(f"Predicting {site.index.name} with {run.spec.name}", len(rows)) as update:
             logits = predict_rows(method, method.predict, samples, rows, update)[0].numpy()
     if np.isnan(logits).any():

@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from dgbench.data.feed.batches import Samples
 from dgbench.data.feed.cache import cached_images
+from dgbench.data.feed.samples import Samples
 from dgbench.data.index import index_domain
 from dgbench.dataset import Generated
 from dgbench.engine import model
@@ -104,7 +104,7 @@ class Bench:
     def unseen_samples(self) -> tuple[Samples, np.ndarray]:
         """The target as scoring reads it, and its labels."""
         index = index_domain(dataset_of(self.spec, self._workspace), _TARGET, self._workspace.cache)
-        images = cached_images(index, self.spec.conditions, self._workspace.cache)
+        images = cached_images(index, self.spec.conditions, self._workspace.cache, self._workspace.said)
         return Samples(images, self.device.torch_device), index.label_numbers(self.spec.classes)
 
     def unseen_images(self, count: int) -> Tensor:

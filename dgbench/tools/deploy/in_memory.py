@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.cache import Stored
+from dgbench.data.feed.samples import Samples
 from dgbench.engine.device import Device, explaining_out_of_memory
 from dgbench.engine.independence import Examiner
 from dgbench.engine.model import naming, place
@@ -48,7 +49,7 @@ class Probe:
     device: Device
 
     def predict(
-        self, images: np.ndarray, rows: np.ndarray, hooks: dict[Classifier, Hook], update: Update
+        self, images: Stored, rows: np.ndarray, hooks: dict[Classifier, Hook], update: Update
     ) -> tuple[np.ndarray, bool]:
         """The rows' logits, and whether the answer for one image depended on the others."""
         device = self.device.torch_device

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dgbench.data.feed.batches import Samples
+from dgbench.data.feed.samples import Samples
 from dgbench.data.files.hashes import hash_files
 from dgbench.data.files.images import Unreadable, fitted, loaded, tolerating
 from dgbench.data.files.looks import Look

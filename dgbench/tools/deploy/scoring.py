@@ -323,7 +323,7 @@ def _of_caller(
 
 def _score(probe: Probe, setting: _Setting, target: _Target, split: EvalSplit, workspace: Workspace) -> ModelOutcome:
     index, rows = target.index, target.rows
-    images = cached_images(index, setting.protocol, workspace.cache)
+    images = cached_images(index, setting.protocol, workspace.cache, workspace.said)
     with progress.task(f"Scoring {index.name}", len(rows)) as update:
         logits, adapted = probe.predict(images, rows, target.hooks, update)
     if np.isnan(logits).any():
