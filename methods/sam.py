@@ -129,4 +129,4 @@ class SAGM(SAM):
         return super().reach(norm) - self.options.alpha
 
     def direction(self, here: Named, there: Named) -> Named:
-        return {name: (here.get(name, 0) + there.get(name, 0)) / 2 for name in here | there}
+        return {name: (here.get(name, 0) + slope) / 2 for name, slope in there.items()}

@@ -65,7 +65,8 @@ def on_a_transformer(tmp_path, monkeypatch):
     monkeypatch.setattr("dgbench.nn.external.encoders.Encoder.describe", lambda name: architecture("Dinov2Model"))
     network = miniature("Dinov2Model").network
     for weight in network.parameters():
-        weight.data.normal_(0, 0.3)
+        if weight.dim() > 1:
+            weight.data.normal_(0, 0.3)
     network.save_pretrained(tmp_path)
     weights = str(tmp_path / "model.safetensors")
     return {"protocol.backbone": "lab/it", "protocol.weights": weights, "protocol.image_size": 16}
@@ -83,7 +84,13 @@ def test_a_run_is_scored_predicts_and_exports(on_a_transformer, tmp_path, monkey
     onnxruntime = pytest.importorskip("onnxruntime")
     images = write_images(tmp_path / "images", count=6)
     (outcome,) = dgbench.run(
-        tiny("lora", on_a_transformer | {"rate": 30}, dataset=str(images), target=None, source="north,south")
+        tiny(
+            "lora",
+            on_a_transformer | {"rate": 10, "protocol.optimizer.name": "adam"},
+            dataset=str(images),
+            target=None,
+            source="north,south",
+        )
     )
     (tmp_path / "model.safetensors").unlink()
     right = [found.label == found.path.parent.name for found in dgbench.predict(outcome.run, images / "west")]
