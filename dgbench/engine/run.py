@@ -62,8 +62,12 @@ def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: b
     evaluations = scorer.score(planned.targets)
     for source in planned.branches:
         scorer.score(planned.targets, branch=source)
+    refusals = []
     for label in planned.adaptations:
-        scorer.score(planned.targets, adapt=label)
+        try:
+            scorer.score(planned.targets, adapt=label)
+        except UserError as refusal:  # the other adaptations may suit the method
+            refusals.append(refusal)
     for domain, branch, adaptation in lost:
         try:
             if all(domain != known.name for known in dataset.domains):
@@ -71,6 +75,8 @@ def carry_out(planned: Plan, workspace: Workspace, runtime: Runtime, *, force: b
             scorer.score([domain], branch=branch, adapt=adaptation)
         except UserError as error:
             log.warning("Run %s has new weights, so it has lost its score on %s. %s", record.id, domain, error)
+    if refusals:
+        raise refusals[0]
     return [replace(outcome, evaluation=evaluation) for evaluation in evaluations] or [outcome]
 
 

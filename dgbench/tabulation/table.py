@@ -54,6 +54,8 @@ class Trial:
     adapted_itself: bool = False
     lost_among: int = 0
     """The size of the search in which halving stopped it, if it did."""
+    spent: int = 1
+    """How many trials went into it: all of a search's, if it combines them."""
 
     @property
     def ended(self) -> bool:

@@ -102,8 +102,17 @@ def test_a_sweep_makes_rows_from_its_trials(cli, workspace):
     assert rows == {"bn": 2, "bn+greedy": 2, "bn+ensemble": 2}
     assert cli(*words, "--trials", 2).err.count("0 to do") == 2
     (table,) = dgbench.tables("demo")
+    assert not [mark for row in table.rows for mark in row.marks if "budgets" in mark]
     command = next(row for row in table.rows if row.method == "bn+greedy").cells["ink"].commands()[1]
     assert cli(*shlex.split(command)[1:]).err.count("0 to do") == 2
+
+
+def test_an_adaptation_that_refuses_a_run_does_not_cost_it_the_others(cli, workspace):
+    words = ["demo", "--methods", "bn", "--targets", "ink", "--steps", 1, "--image-size", 8, "--workers", 0]
+    result = cli("sweep", *words, "--adapt", "t3a,adabn", "--trials", 2, "--combine", "ensemble")
+    assert result.code == 1 and "bn+ensemble does not predict with one linear head" in result.err
+    (table,) = (table for table in dgbench.tables("demo") if "adabn" in table.heading.adaptation)
+    assert [row.method for row in table.rows] == ["bn", "bn+ensemble"]
 
 
 @pytest.mark.parametrize(("earlier", "method"), [("bn", "bn"), ("bn", "dson"), ("dson+sma", "dson+swad")])

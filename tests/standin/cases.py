@@ -7,7 +7,7 @@ import pytest
 import torch
 import torchvision
 
-from dgbench import Request, Runtime, Workspace, Wrapper, embed, evaluate, load, predict, run
+from dgbench import Request, Runtime, Workspace, Wrapper, adapt, average, calibrate, embed, evaluate, load, predict, run
 from dgbench.data.catalogue import open_dataset
 from dgbench.engine import loop
 from dgbench.engine.stepper import Stepper
@@ -92,6 +92,23 @@ def test_a_card_trains_and_adapts_as_the_cpu_does(name, card, small, tmp_path):
     assert not card.operators
     assert list(results(card.device.type)) == pytest.approx(on_cpu, rel=1e-3)
     assert torch.ops.aten.convolution_backward.default in card.operators
+
+
+def test_a_card_makes_runs_from_runs_as_the_cpu_does(card, small, images, tmp_path):
+    sheet = tmp_path / "half-wrong.csv"
+    sheet.write_text("path,label\n" + "".join(f"{file},cat\n" for file in images.glob("west/*/*")))
+
+    def results(device):
+        workspace = Workspace(results=tmp_path / device)
+        on = {"workspace": workspace, "runtime": Runtime(device, precision="fp32")}
+        runs = [run(small("bn", **{"optimizer.lr": lr}), **on)[0].run for lr in (0.01, 0.02)]
+        made = average(runs, greedy=True, **on)[0].run
+        for adaptation in ("tent", "t3a", "finetune[steps=1,batch_size=4]"):
+            yield adapt(made, images / "west", adaptation, **on).change.after.metric("nll")
+        ensemble = average(runs, ensemble=True, **on)[0].run
+        yield calibrate(ensemble, sheet, **on).change.before.metric("nll")
+
+    assert list(results(card.device.type)) == pytest.approx(list(results("cpu")), rel=1e-2)
 
 
 @only("cuda")

@@ -50,7 +50,7 @@ def marked(rows: Sequence[Row]) -> list[Row]:
 def budgets(cells: Iterable[Cell]) -> set[int]:
     """How many trials their scores were chosen from."""
     scored = (seed for cell in cells for seed in cell.seeds.values() if seed.score is not None)
-    return {sum(trial.ended for trial in seed.trials) for seed in scored}
+    return {sum(trial.spent for trial in seed.trials if trial.ended) for seed in scored}
 
 
 def of(cells: Mapping[str, Cell], peers: Peers) -> Iterator[str]:

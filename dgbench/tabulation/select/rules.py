@@ -77,6 +77,8 @@ class Selector:
         if run.stopped:
             trial.step, trial.lost_among = run.stopped.step, run.stopped.trials
         trial.stages, trial.adapted_itself = run.environment.stages(), entry.adapts_itself()
+        if spec.made and spec.made.kind in ("average", "ensemble"):
+            trial.spent = spec.made.operation.options.get("trials", 1)
         model = run.selected if self.select == "source" else run.last
         if model is None:
             return trial
