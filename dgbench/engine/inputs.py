@@ -71,7 +71,8 @@ def _at_hand(runs: Iterable[RunSpec], workspace: Workspace) -> Iterator[tuple[Ru
     for run in alike.values():
         with suppress(UserError):
             dataset = dataset_of(run, workspace)
-            yield run, dataset, _sources_in(dataset, run, workspace.cache)
+            if sources := _sources_in(dataset, run, workspace.cache):
+                yield run, dataset, sources
 
 
 def training_images(spec: RunSpec, workspace: Workspace) -> set[str]:

@@ -50,6 +50,9 @@ def test_a_sources_training_images_measure_and_calibrate_nothing(sites, cli):
     for words in (["adapt", run.run, copy, "--method", "adabn"], ["calibrate", run.run, copy]):
         result = cli(*words, "--json")
         assert result.json["after"]["images"] == validating == 10 and "Left out 10 labelled images" in result.err
+    for source in ("north", "south"):
+        shutil.rmtree(sites / source)
+    assert dgbench.adapt(run.run, sites / "west", "adabn").change.after.images == 20
 
 
 def test_a_domain_of_the_start_is_known_under_another_name(sites, workspace):

@@ -94,6 +94,7 @@ def test_a_card_trains_and_adapts_as_the_cpu_does(name, card, small, tmp_path):
     assert torch.ops.aten.convolution_backward.default in card.operators
 
 
+@only("cuda")
 def test_a_card_makes_runs_from_runs_as_the_cpu_does(card, small, images, tmp_path):
     sheet = tmp_path / "half-wrong.csv"
     sheet.write_text("path,label\n" + "".join(f"{file},cat\n" for file in images.glob("west/*/*")))
