@@ -5,9 +5,10 @@ Yamaguchi, Out-of-Distribution Generalization with Maximal Invariant Predictor (
 
 As in DomainBed, the penalty is a sum over the sources. Each has a pass of its own, and so its own BN statistics.
 
-Departures: DomainBed's λ of 1000 is meant for Adam, and diverges under SGD. On `demo` under `quick`, source validation
-was 23% at λ = 1, 47% at 0.1, 97% at 0.01 and 100% at the default here, 0.001 (one seed). The search reaches from below
-that up to 1000, where DomainBed's runs from 10 to 100,000.
+Departures: DomainBed's λ of 1000 is meant for Adam, and diverges under SGD. Under `quick`, source validation on `demo`
+was 23% at λ = 1, 47% at 0.1 and 97% at 0.01. On PACS it was 22% at 0.001 and 32%, as the baseline's, at the default
+here, 0.0001 (32 px, 8 images per source, 60 steps, one seed). The search stops at 1000, where DomainBed's runs from
+10 to 100,000.
 """
 
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ BIBTEX = """@article{koyama2020out,
 class IGA(Method):
     @dataclass(frozen=True)
     class Options:
-        weight: float = option(0.001, min=0, search=LogUniform(1e-5, 1e3))
+        weight: float = option(1e-4, min=0, search=LogUniform(1e-5, 1e3))
         """λ."""
 
     options: Options

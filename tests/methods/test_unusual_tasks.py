@@ -63,3 +63,20 @@ def test_a_penalty_trains_or_refuses(name, case):
     task, _, reason = CASES[case]
     with pytest.raises(Unsupported, match=reason) if case in NEEDS[name] else nullcontext():
         train_through_every_phase(name, **task)
+
+
+BY_SOURCE, ADVERSARIAL = {"and-mask", "sand-mask", "iga", "fish"}, {"cdann", "urm", "transfer"}
+REFUSING = {
+    "one source": BY_SOURCE | {"cdann", "transfer"},
+    "batch of one": BY_SOURCE,
+    "bf16": set(),
+    "fixed features": ADVERSARIAL,
+}
+
+
+@pytest.mark.parametrize("case", REFUSING)
+@pytest.mark.parametrize("name", sorted(BY_SOURCE | ADVERSARIAL))
+def test_one_with_several_gradients_trains_or_refuses(name, case):
+    task, _, reason = CASES[case]
+    with pytest.raises(Unsupported, match=reason) if name in REFUSING[case] else nullcontext():
+        train_through_every_phase(name, **task | {"size": (8, 8)})
