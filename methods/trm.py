@@ -70,6 +70,9 @@ class TRM(Method):
         self.register_buffer("head_biases", torch.stack([head.bias.detach()[None] for head in heads]))
         self.register_buffer("log_alpha", torch.zeros(len(heads), len(heads)))
 
+    def idea_starts(self) -> float:
+        return self.options.start
+
     def loss(self, batch: Batch) -> Tensor:
         features = self.backbone(batch.images)
         error = cross_entropy(self.head(features), batch.labels)

@@ -218,7 +218,7 @@ def test_methods_say_when_their_idea_starts(search):
 
 def test_every_built_in_with_a_warm_up_declares_it():
     for plugin in Workspace().registry.all("methods"):
-        late = any(word in name for name in vars(plugin.cls.Options()) for word in ("warmup", "anneal"))
+        late = any(word in name for name in vars(plugin.cls.Options()) for word in ("warmup", "anneal", "start"))
         assert not late or plugin.cls.idea_starts.__qualname__.split(".")[0] not in ("Method", "Wrapper"), plugin.name
 
 
