@@ -5,15 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from dgbench import options
-from dgbench.dataset import may_be
 from dgbench.errors import UserError
 from dgbench.metrics import METRICS
 from dgbench.results.predictions import completed
-from dgbench.results.records import Evaluation, History, RunRecord
+from dgbench.results.records import Evaluation, History
 from dgbench.results.sources import entry_of, folder_of
 from dgbench.results.store import Store
 from dgbench.spec import RunSpec, SiteSpec
-from dgbench.tabulation.select.commands import Commands
+from dgbench.tabulation.select.commands import command_of
 from dgbench.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
@@ -118,25 +117,3 @@ def _evaluation(evaluation: Evaluation, weights: str) -> dict[str, Any]:
         "subgroups": evaluation.scores.subgroups or {},
         "diagnostics": evaluation.observations,
     }
-
-
-def command_of(record: RunRecord, evaluations: list[Evaluation]) -> str:
-    """`train`, or for a run that only a search makes, the smallest sweep that holds it."""
-    spec, domains = record.spec, [domain.name for domain in record.dataset.domains]
-    unseen = [name for name in domains if name not in (*spec.seen_in(spec.dataset), *spec.validation_names)]
-    if spec.role == "main":
-        unseen = [name for name in unseen if name in may_be("target", record.dataset.domains)]
-    scored = [name for name in unseen if any(e.domain.name == name and not e.foreign for e in evaluations)]
-    targets, sources = [spec.unlabelled.name] if spec.unlabelled else scored or unseen, list(spec.source_names)
-    if spec.role == "helper":  # its main run has one more source
-        held = next(name for name in (*scored, *unseen) if not spec.unlabelled or name != spec.unlabelled.name)
-        sources = [name for name in domains if name in (*sources, held)]
-        targets = [name for name in (*targets, *unseen) if name != held][:1]
-    commands = Commands(spec, None if len(sources) + 1 == len(domains) else sources)
-    if spec.made or spec.site:
-        return Commands(spec, sources).making(targets)
-    if spec.role == "helper":
-        return commands.sweep(targets, [spec.seed], max(spec.trial + 1, 2), "leave-one-out")
-    if spec.trial and not spec.labels.like:
-        return commands.sweep(targets, [spec.seed], spec.trial + 1, "source")
-    return commands.train(",".join(targets), spec.seed, spec.labels.like)

@@ -11,7 +11,7 @@ from dgbench.plumbing.words import count
 from dgbench.results import sources
 from dgbench.results.records import RunRecord
 from dgbench.tabulation.find import tables_of
-from dgbench.tools.description import command_of
+from dgbench.tabulation.select.commands import command_of
 from dgbench.tools.pack.choosing import Subject
 from dgbench.tools.pack.staging import RESULTS, Stage
 from dgbench.workspace import Workspace
