@@ -1,12 +1,13 @@
 """The example of docs/deploy.md on PACS: what each adaptation does for Sketch, and what it costs.
 
-    python benchmarks/new_site.py ~/.cache/dgbench/pacs/images example
+    OMP_NUM_THREADS=1 python benchmarks/new_site.py ~/.cache/dgbench/pacs/images example
 
 It lays the images out in the second folder as the page has them, and runs the commands there.
 """
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
@@ -44,9 +45,9 @@ def lay_out(pacs: Path, folder: Path) -> None:
 
 
 def measured(folder: Path, *words: str) -> dict:
-    """A command's JSON, with its seconds and its peak memory. Mapped files, which cost no memory, are left out."""
+    """A command's JSON, with its CPU seconds and its peak memory. Mapped files, which cost no memory, are left out."""
     with tempfile.TemporaryFile() as output:
-        began, peak = time.monotonic(), 0
+        began, peak = _cpu_seconds(), 0
         process = psutil.Popen([sys.executable, "-m", "dgbench", *words, "--json"], cwd=folder, stdout=output)
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -56,7 +57,12 @@ def measured(folder: Path, *words: str) -> dict:
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, words)
         output.seek(0)
-        return json.load(output) | {"seconds": time.monotonic() - began, "peak": peak / 1e6}
+        return json.load(output) | {"seconds": _cpu_seconds() - began, "peak": peak / 1e6}
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main() -> None:
@@ -80,7 +86,7 @@ def main() -> None:
         before, after = (measured(folder, "eval", each["run"], "--dataset", "audit") for each in (run, calibrated))
         scores = calibrated["before"]["accuracy"], before["target_accuracy"], before["target_ece"], after["target_ece"]
         rows.append([name, run["seconds"], *scores])
-    header = ["run", "seconds", "accuracy on labelled", "accuracy on audit", "ECE", "ECE once calibrated on labelled"]
+    header = ["run", "CPU seconds", "accuracy on labelled", "accuracy on audit", "ECE", "ECE once calibrated on labelled"]
     print(tabulate(rows, header, "github", floatfmt=["", ".0f", *[".1f"] * 4]))
     print(f"ECE on source validation: {on_sources['before']['ece']:.1f}, and {on_sources['after']['ece']:.1f} after")
     many = measured(folder, "adapt", trained, "many", "--method", "tent")

@@ -43,6 +43,7 @@ def test_pillow_and_onnxruntime_give_the_stored_logits(train, scored, consumer, 
     assert json.loads(metadata.pop("classes")) == ["=cat", "dög"]
     preprocessing = json.loads(metadata.pop("preprocessing"))
     weights = outcome.as_dict()["weights_sha256"]
+    assert (metadata.pop("temperature"), metadata.pop("adapted_to")) == ("1.0", "[]")
     assert metadata == {"format": "1", "run": outcome.run, "method": method, "weights_sha256": weights}
     images = np.stack([consumer["prepare"](path, **preprocessing) for path in expected])
     model = dgbench.load(outcome.run)
