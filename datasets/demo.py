@@ -1,6 +1,8 @@
 """Synthetic shapes in four styles, generated on the spot: for trying dgbench out, not for comparing methods."""
 
+from dataclasses import dataclass
 from functools import cache, partial
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +14,11 @@ PER_CLASS = 100
 
 @register("demo", version=1, title="Demo")
 class Demo(Dataset):
+    @dataclass(frozen=True)
+    class Options:
+        shift: Literal["mild", "strong"] = "mild"
+        """The mild styles differ mostly in their colours. The strong ones also draw a shape in ways of their own."""
+
     domains = (
         Domain("chalk", "C", title="Chalk"),
         Domain("ink", "I", title="Ink"),
@@ -23,20 +30,23 @@ class Demo(Dataset):
     licence = "generated"
 
     def read(self, domain: str) -> Generated:
-        return Generated({"version": 1}, partial(_draw, domain))
+        strong = self.options.shift == "strong"
+        return Generated({"version": 1, "strong": 1} if strong else {"version": 1}, partial(_draw, domain, strong))
 
 
 @cache
-def _draw(domain: str) -> Arrays:
+def _draw(domain: str, strong: bool) -> Arrays:
     # NumPy never changes RandomState's stream, so the recipe gives these images everywhere.
     random = np.random.RandomState([d.name for d in Demo.domains].index(domain))
     labels = np.arange(PER_CLASS * len(Demo.classes)) % len(Demo.classes)
-    images = _paint(domain, _shapes(labels, random)[..., None], random)
+    depth = _shapes(labels, random)
+    mask = _strokes(domain, depth, random) if strong else (depth + 0.5).clip(0, 1)
+    images = _paint(domain, mask[..., None], random)
     return Arrays((images.clip(0, 1) * 255).round().astype(np.uint8), labels)
 
 
 def _shapes(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Soft masks, N × H × W, of shapes that are moved, scaled and tilted at random."""
+    """How many pixels each point lies inside a shape that is moved, scaled and tilted at random, as N × H × W."""
 
     def each(low: float, high: float) -> np.ndarray:
         return random.uniform(low, high, (len(labels), 1, 1))
@@ -52,7 +62,26 @@ def _shapes(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         abs(np.hypot(x, y) - 0.8) - 0.2,
         np.maximum(y - 0.75, 0.87 * abs(x) - 0.5 * y - 0.52),
     ]
-    return (0.5 - np.choose(labels[:, None, None], distances) * scale * SIZE / 2).clip(0, 1)
+    return -np.choose(labels[:, None, None], distances) * scale * SIZE / 2
+
+
+def _strokes(domain: str, depth: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """How much paint each pixel gets under the strong shift, from 0 to 1."""
+
+    def waves(length: float) -> np.ndarray:
+        """Parallel stripes from 0 to 1, in a random direction for each image."""
+        angle, phase = random.uniform(0, 2 * np.pi, (2, len(depth), 1, 1))
+        rows, columns = np.indices((SIZE, SIZE))
+        return 0.5 + 0.5 * np.sin(2 * np.pi * (rows * np.sin(angle) + columns * np.cos(angle)) / length + phase)
+
+    inside, outline = (depth + 0.5).clip(0, 1), (1.25 - abs(depth)).clip(0, 1)
+    if domain == "chalk":  # filled in, among the smears of a wiped board
+        return np.maximum(inside, 0.6 * waves(11) * waves(17))
+    if domain == "ink":  # hatched
+        return inside * (0.3 + 0.7 * waves(4))
+    if domain == "neon":  # a tube along the edge, with a glow inside
+        return np.maximum(outline, 0.35 * inside)
+    return (0.5 + depth / 4).clip(0, 1) * (0.6 + 0.4 * waves(13))  # blurred and uneven
 
 
 def _paint(domain: str, mask: np.ndarray, random: np.random.RandomState) -> np.ndarray:
