@@ -6,12 +6,20 @@ BIN = $(VENV)/bin
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+# dgbench with the extras and the tools that its tests need.
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install $(PIP_FLAGS) --editable '.[dev]'
+	touch $(VENV)/.installed-core $@
+
+# dgbench alone.
+$(VENV)/.installed-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install $(PIP_FLAGS) --editable .
 	touch $@
 
-demo: install
+demo: $(VENV)/.installed-core
 	$(BIN)/dgbench demo
 
 test: install
