@@ -8,6 +8,7 @@ import msgspec
 from dgbench.errors import DgbenchError
 from dgbench.metrics import METRICS
 from dgbench.options import show_all
+from dgbench.plumbing.screen import say
 from dgbench.plumbing.words import count, some
 from dgbench.results.outcome import Outcome
 from dgbench.results.records import Interval
@@ -30,7 +31,7 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
         return
     spec, validation = record.spec, record.selected.validation
     parents = f", from {some((parent.run for parent in spec.made.parents), 4)}" if spec.made else ""
-    print(f"run {record.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}{parents}")
+    say(f"run {record.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}{parents}")
     # Accuracy always stands first, so that it can be compared between protocols.
     select = spec.conditions.select
     shown = dict.fromkeys(["accuracy", "accuracy" if select == "last" else select])
@@ -38,30 +39,30 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
     figures = _figures({name: validation.mean(name) for name in shown})
     judged = f"validation on {', '.join(spec.validation_names)}" if spec.validation else "source validation"
     if spec.trains:
-        print(f"{judged}: {figures} (step {validation.step} of {record.steps}, {chosen})")
+        say(f"{judged}: {figures} (step {validation.step} of {record.steps}, {chosen})")
     elif record.own_validation():
-        print(f"{judged}: {figures}")
+        say(f"{judged}: {figures}")
     if record.temperature:
-        print(f"temperature: {record.temperature:.3f}")
+        say(f"temperature: {record.temperature:.3f}")
     if change := outcomes[0].change:
-        print(f"on {change.images}:")
+        say(f"on {change.images}:")
         for metric in (METRICS[name] for name in (*shown, "ece", "nll")):
             before, after = (
                 _figures({metric.name: each.metric(metric.name)}) for each in (change.before, change.after)
             )
-            print(f"  {metric.title}: {before} before, {after} after")
+            say(f"  {metric.title}: {before} before, {after} after")
     for evaluation in filter(None, (outcome.evaluation for outcome in outcomes)):
         name, scores = evaluation.domain.name, evaluation.scores
         split = ", validation split" if evaluation.split == "val" else ""
         branch = f", by the {evaluation.branch} branch" if evaluation.branch else ""
         adapted = f", adapted by {evaluation.adapted_by()}" if evaluation.adapted_by() else ""
         figures = _figures({metric: scores.metric(metric) for metric in shown})
-        print(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images{_interval(evaluation.interval)}")
+        say(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images{_interval(evaluation.interval)}")
     if spec.sites:
         sites = " and ".join(dict.fromkeys(site.name for site in spec.sites))
-        print(f"The run has read images of {sites}, so a score there is not a generalisation result.")
+        say(f"The run has read images of {sites}, so a score there is not a generalisation result.")
     elif any(outcome.reads_target for outcome in outcomes):
-        print("Adaptation read the target's images without their labels, so this is not a generalisation result.")
+        say("Adaptation read the target's images without their labels, so this is not a generalisation result.")
 
 
 def print_plan(survey: "Survey", as_json: bool) -> None:
@@ -70,18 +71,18 @@ def print_plan(survey: "Survey", as_json: bool) -> None:
     if as_json:
         facts = {"targets": planned.targets, "trial": spec.trial, "searched": spec.searched}
         return _print_json(spec.facts() | facts | survey.as_dict())
-    print(f"run {spec.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}")
+    say(f"run {spec.id}: {spec.name} on {', '.join(spec.source_names)}, seed {spec.seed}")
     if spec.validation:
-        print(f"validation: {', '.join(spec.validation_names)}")
-    print(f"targets: {', '.join(planned.targets) or 'none'}")
-    print(
+        say(f"validation: {', '.join(spec.validation_names)}")
+    say(f"targets: {', '.join(planned.targets) or 'none'}")
+    say(
         f"protocol {spec.labels.protocol}: {protocol.backbone} (weights: {protocol.weights}), {protocol.pixels}, "
         f"{protocol.steps:,} steps of {protocol.batch_size} images per source"
     )
-    print(f"augmentation: {protocol.augment}")
+    say(f"augmentation: {protocol.augment}")
     if settings := spec.resolved | spec.searched:
-        print(f"settings{f' of trial {spec.trial}' if spec.trial else ''}: {show_all(settings)}")
-    print(survey)
+        say(f"settings{f' of trial {spec.trial}' if spec.trial else ''}: {show_all(settings)}")
+    say(survey)
 
 
 def _print_json(value: object) -> None:

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from dgbench.metrics import METRICS
 from dgbench.options import show, show_all
+from dgbench.plumbing import screen
 from dgbench.plumbing.progress import duration
 from dgbench.plumbing.words import count, some
 from dgbench.tabulation.render.escape import one_line
@@ -18,6 +19,7 @@ from dgbench.tabulation.select.commands import show_setting
 Description = dict[str, Any]
 _MOST_VALIDATIONS = 20
 _BAR = 20
+_INDENT = "  "
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
@@ -34,7 +36,7 @@ def run_text(run: Description) -> str:
         "Diagnostics": _pairs({name: _rounded(value) for name, value in run["diagnostics"].items()}),
         "To resume it" if run["status"] in ("unfinished", "stopped") else "To repeat it": one_line(run["command"]),
     }
-    return "\n\n".join(f"{title}\n{textwrap.indent(text, '  ')}" for title, text in parts.items() if text)
+    return "\n\n".join(f"{title}\n{textwrap.indent(text, _INDENT)}" for title, text in parts.items() if text)
 
 
 def _facts(run: Description) -> dict[str, Any]:
@@ -119,7 +121,7 @@ def _curve(run: Description) -> str:
         lines.append(f"{len(shown)} of {len(validations)} validations; --json has all.")
     if run["diverged_at"]:
         before = f" The last finite training losses: {', '.join(f'{loss:.4g}' for loss in losses[-5:])}."
-        lines.append(f"It diverged at step {run['diverged_at']}.{before if losses else ''}")
+        lines.append(screen.filled(f"It diverged at step {run['diverged_at']}.{before if losses else ''}", _width()))
     return "\n".join(lines)
 
 
@@ -148,7 +150,7 @@ def _scores(run: Description) -> str:
         domain = ", ".join(filter(None, [found["target"], *how]))
         rows.append([domain, found["split"], found["weights"], f"{found['images']:,}", *scores])
     header = ["domain", "split", "weights", "images", *(metric.title for metric in METRICS.values())]
-    return _table(header, rows, ["left"] * 3 + ["right"] * (len(header) - 3)) if rows else ""
+    return _table(header, rows, ["left"] * 3 + ["right"] * (len(header) - 3), keys=3) if rows else ""
 
 
 def _rounded(value: Any) -> str:
@@ -161,9 +163,18 @@ def _rounded(value: Any) -> str:
 
 def _pairs(values: dict[str, Any]) -> str:
     rows = [[one_line(name), one_line(str(value))] for name, value in values.items() if value]
+    if rows and (width := _width()):
+        longest = max(len(name) for name, _ in rows)
+        return "\n".join(screen.filled(value, width, f"{name:{longest}}  ") for name, value in rows)
     return tabulate(rows, tablefmt="plain", disable_numparse=True) if rows else ""
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], alignment: list[str]) -> str:
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], alignment: list[str], keys: int = 1) -> str:
     titles, *lines = ([one_line(text) for text in row] for row in (header, *rows))
+    if width := _width():
+        return screen.table(titles, lines, "".join(side[0] for side in alignment), width, keys)
     return tabulate(lines, titles, disable_numparse=True, colalign=alignment)
+
+
+def _width() -> int | None:
+    return (width := screen.columns()) and width - len(_INDENT)

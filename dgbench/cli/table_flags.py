@@ -2,14 +2,19 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
+from dgbench.cli import flags
 from dgbench.metrics import METRICS, MetricName
-from dgbench.plumbing import choices
+from dgbench.plumbing import choices, screen
 
 Format = Annotated[
     choices.Format,
-    Option("--format", help="Print the table in this format. CSV and JSON have one record for each cell."),
+    Option(
+        "--format",
+        help="Print the table in this format. A terminal gets text, unless you ask for another. "
+        "CSV and JSON have one record for each cell.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="This is short for --format json.")]
 Protocol = Annotated[str | None, Option("--protocol", metavar="NAME", help="Use only the runs under this protocol.")]
@@ -41,3 +46,8 @@ KeepWeights = Annotated[
     ),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be trained, and stop.")]
+
+
+def shown_as(context: Context, format: choices.Format = "markdown") -> choices.Format:
+    """A terminal gets text in place of Markdown that nobody asked for."""
+    return "text" if format == "markdown" and screen.columns() and not flags.is_given(context, "format") else format

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+from dgbench.plumbing import screen
 from dgbench.plumbing.progress import Update, Work, duration, messages_to
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
         # Looked up each time: while a bar is shown, Rich replaces sys.stderr to print above it.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        screen.say(prefix + record.getMessage(), sys.stderr)
 
 
 def messages(level: int = logging.INFO) -> AbstractContextManager[None]:
@@ -41,12 +42,17 @@ class _Clock:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    def status(self, done: float, detail: str) -> str:
+    def status(self, done: float) -> tuple[str, str]:
+        """How much is done, and the time left if that is known."""
         count = f"{int(done):,}/{self._total:,}" if self._total else f"{int(done):,}"
         left = ""
         if self._total and self._first < done < self._total:
             left = f"{duration(self.elapsed * (self._total - done) / (done - self._first))} left"
-        return "  ".join(filter(None, [count, detail, left]))
+        return count, left
+
+
+def _spaced(*parts: str) -> str:
+    return "  ".join(filter(None, parts))
 
 
 @contextmanager
@@ -59,7 +65,8 @@ def _lines(description: str, total: int | None, first: int) -> Iterator[Update]:
         due = clock.elapsed - printed > _LINE_EVERY_SECONDS or (done == total and (printed or detail))
         if due and shown != (done, detail):
             printed, shown = clock.elapsed, (done, detail)
-            print(f"{description}: {clock.status(done, detail)}", file=sys.stderr, flush=True)
+            count, left = clock.status(done)
+            print(f"{description}: {_spaced(count, detail, left)}", file=sys.stderr, flush=True)
 
     yield update
 
@@ -68,11 +75,21 @@ def _lines(description: str, total: int | None, first: int) -> Iterator[Update]:
 def _bars() -> "Progress":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
 
-    name, status = (TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[status]"))
+    # The status takes the room that is left. It ends with the detail, which is what a narrow terminal cuts off.
+    name = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=32))
+    status = TextColumn("{task.fields[status]}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     console = Console(stderr=True)
     return Progress(
-        name, BarColumn(), status, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
+        name,
+        BarColumn(console.width // 5),
+        status,
+        console=console,
+        expand=True,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
     )
 
 
@@ -83,7 +100,7 @@ def _bar(description: str, total: int | None, first: int) -> Iterator[Update]:
 
     def update(done: float, detail: str = "") -> None:
         if clock.elapsed > _QUIET_SECONDS:
-            bars.update(task, completed=done, status=clock.status(done, detail), visible=True)
+            bars.update(task, completed=done, status=_spaced(*clock.status(done), detail), visible=True)
 
     bars.start()
     try:

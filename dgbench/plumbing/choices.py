@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Format = Literal["markdown", "latex", "csv", "json"]
+Format = Literal["markdown", "latex", "csv", "json", "text"]
 Keep = Literal["none", "selected", "all"]
 Select = Literal["source", "leave-one-out", "oracle"]
 PlotKind = Literal["gains", "curves", "classes", "sensitivity", "features"]

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from dgbench.cli import flags, groups
 from dgbench.errors import UserError
+from dgbench.plumbing import screen
 from dgbench.plumbing.words import listed
 
 log = logging.getLogger(__name__)
@@ -66,8 +67,12 @@ def _text(found: dict[str, Any]) -> str:
     if any(counts := [domain["groups"] for domain in domains]):
         rows.append([*row("groups", counts)[:-1], ""])  # domains may share groups, so there is no sum
     header = ["class", *(one_line(domain["name"]) for domain in domains), "all"]
-    lines = [tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)]), ""]
-    findings = [f"- {one_line(finding)}" for finding in found["findings"]]
+    if width := screen.columns():
+        rows = [[""] * len(header) if row is SEPARATING_LINE else row for row in rows]
+        lines = [screen.table(header, rows, "l".ljust(len(header), "r"), width), ""]
+    else:
+        lines = [tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * (len(header) - 1)]), ""]
+    findings = [screen.filled(one_line(finding), width, "- ") for finding in found["findings"]]
     lines += listed(findings, "--json lists the other {}.", most=100) or ["No flaws found."]
     if found["unreadable"]:
         unreadable = [one_line(f"  {name}: {why}") for name, why in found["unreadable"].items()]

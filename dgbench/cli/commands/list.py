@@ -8,26 +8,6 @@ from dgbench.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_SHOWN = {
-    "datasets": ("name", "domains", "classes", "protocol", "downloaded", "tested_on", "description"),
-    "adaptations": ("name", "options", "description"),
-    "protocols": ("name", "version", "description"),
-    "studies": ("name", "datasets", "protocol", "description"),
-    "runs": (
-        "name",
-        "status",
-        "method",
-        "variant",
-        "dataset",
-        "protocol",
-        "sources",
-        "seed",
-        "val_accuracy",
-        "target_accuracy",
-    ),
-}
-_WRAPPED = {"domains": 24, "tested_on": 18, "options": 16, "description": 48}
-
 
 def command(
     *,
@@ -54,8 +34,6 @@ def command(
     dgbench list methods dson
     dgbench list runs --dataset pacs --target sketch
     """
-    from tabulate import tabulate
-
     from dgbench.plumbing.files import to_json
     from dgbench.tools import listing
 
@@ -86,10 +64,9 @@ def command(
         print(by_family(workspace.registry.all("methods")))
         log.info("\n`dgbench list methods NAME` shows one method's options and citation.")
     elif records:
-        columns = _SHOWN[kind]
-        records = list(map(_with_scores_as_text, records)) if kind == "runs" else records
-        rows = [[_text(record[column]) for column in columns] for record in records]
-        print(tabulate(rows, columns, disable_numparse=True, maxcolwidths=[_WRAPPED.get(name) for name in columns]))
+        from dgbench.cli.list_text import list_text
+
+        print(list_text(kind, records))
         if kind == "datasets":
             log.info("The built-in data sets' download links have never been tried. If one fails, use --from.")
     elif filters:
@@ -98,18 +75,3 @@ def command(
         )
     else:
         log.info("%s has no runs yet. Make one with `dgbench train`, or try `dgbench demo`.", workspace.results)
-
-
-def _with_scores_as_text(run: dict[str, Any]) -> dict[str, Any]:
-    adapted = " (adapted)" if run["reads_target"] else ""
-    return run | {"target_accuracy": [f"{name} {score:.1f}{adapted}" for name, score in run["target_accuracy"].items()]}
-
-
-def _text(value: Any) -> str:
-    from dgbench.options import show_all
-
-    if isinstance(value, dict):
-        return show_all(value)
-    if isinstance(value, list):
-        return ", ".join(value)
-    return f"{value:.1f}" if isinstance(value, float) else "" if value is None else str(value)

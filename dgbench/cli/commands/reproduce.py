@@ -3,16 +3,18 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from dgbench.cli import flags, groups, table_flags
 from dgbench.errors import UserError
+from dgbench.plumbing.screen import say
 
 log = logging.getLogger(__name__)
 
 
 def command(
     *,
+    context: Context,
     study: Annotated[
         str, Argument(metavar="STUDY", help="Name one from `dgbench list studies`, or your own TOML file.")
     ],
@@ -76,13 +78,16 @@ def command(
         settings=overrides.settings(),
     )
     chosen = launching.chosen()
-    format = "json" if as_json else format
+    format = "json" if as_json else table_flags.shown_as(context, format)
     folder = user_path(output) if output else workspace.results / "figures"
     if output and (folder.is_file() or folder.suffix.lower() in (".png", ".pdf")):
         raise UserError(f"--output takes a folder, for both the PNG and the PDF, not a file such as {output}.")
     if dry_run:
         planned = plan_study(request, workspace, keep=keep_weights, force=force)
-        print(json.dumps(planned.as_dict()) if format == "json" else planned)
+        if format == "json":
+            print(json.dumps(planned.as_dict()))
+        else:
+            say(planned)
         return
     found = reproduce(request, workspace, computing.runtime(), chosen, keep=keep_weights, force=force)
     print(render(found.comparisons, format))

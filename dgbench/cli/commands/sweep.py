@@ -3,16 +3,18 @@ import logging
 import shlex
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from dgbench.cli import flags, groups, table_flags
 from dgbench.errors import UserError
+from dgbench.plumbing.screen import say
 
 log = logging.getLogger(__name__)
 
 
 def command(
     *,
+    context: Context,
     datasets: Annotated[
         list[str] | None, Argument(metavar="DATASET...", help="Name data sets, or give the paths of your own.")
     ] = None,
@@ -83,7 +85,7 @@ def command(
     from dgbench.tabulation.render.tables import render
     from dgbench.tabulation.select import across
 
-    workspace, format = folders.workspace(), "json" if as_json else format
+    workspace, format = folders.workspace(), "json" if as_json else table_flags.shown_as(context, format)
     if like is not None:
         earlier = Earlier.find(like, workspace)
         workspace = earlier.with_plugins(workspace)
@@ -115,7 +117,10 @@ def command(
     chosen, metric = launching.chosen(), workspace.registry.metric(metric).name  # refused before anything trains
     if dry_run:
         surveyed, _ = prepare(request, workspace, keep_weights, force)
-        print(json.dumps(surveyed.as_dict()) if format == "json" else surveyed)
+        if format == "json":
+            print(json.dumps(surveyed.as_dict()))
+        else:
+            say(surveyed)
         return
     summary = sweep(request, workspace, computing.runtime(), chosen, keep=keep_weights, force=force)
     baseline = baseline_row(baseline, workspace.registry)

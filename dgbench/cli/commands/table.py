@@ -3,7 +3,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from dgbench.cli import groups, table_flags
 from dgbench.errors import UserError
@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 def command(
     *,
+    context: Context,
     datasets: Annotated[
         list[str],
         Argument(
@@ -78,6 +79,7 @@ def command(
     if across and published:
         raise UserError("The papers' rows have one set of conditions, so --published does not go with --across.")
     format = "latex" if format == "markdown" and (bare or label is not None) else format
+    format = table_flags.shown_as(context, format)
     if reference and folders.results:
         raise UserError("--reference reads the results that come with dgbench, not those in --results. Give one.")
     if any(map(is_study, datasets)):

@@ -1,4 +1,4 @@
-"""Grids and records as text: Markdown, LaTeX, CSV and JSON."""
+"""Grids and records as text: Markdown, LaTeX, CSV, JSON, and plain text for a terminal."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ from string import ascii_lowercase
 from typing import Any, get_args
 
 from dgbench.errors import UserError, unknown
+from dgbench.plumbing import screen
 from dgbench.plumbing.choices import Format
 from dgbench.tabulation.render import escape
 
@@ -56,6 +57,8 @@ class Grid:
     """The notes that take the caption's place where that is left out."""
     rules: Sequence[int] = ()
     """The rows that LaTeX draws a rule above."""
+    keys: int = 0
+    """How many columns say which row it is. The default is those on the left that hold text."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,7 @@ def _latex_words(text: str) -> str:
 
 
 _MARKDOWN = _Style(escape.markdown, "**{}**", "<ins>{}</ins>", "*{}*", " ± {}", " [{}]", " [{}]", r"\*")
+_TEXT = _Style(escape.one_line, "\x1b[1m{}\x1b[0m", "\x1b[4m{}\x1b[0m", "{}:", " ± {}", " [{}]", " [{}]", "*")
 _LATEX = _Style(
     _latex_words,
     bold=r"\textbf{{{}}}",
@@ -159,6 +163,19 @@ def markdown(grid: Grid) -> str:
     parts += [escape.markdown_comment(grid.comment)] if grid.comment else []
     if grid.commands:
         parts += [f"{grid.commands_title}:", "\n".join(f"    {escape.one_line(line)}" for line in grid.commands)]
+    return "\n\n".join(parts)
+
+
+def plain(grid: Grid) -> str:
+    """As wide as the terminal at most. The commands stay on one line each, so that they can be copied."""
+    width, (header, *rows) = screen.columns(), _TEXT.lines(grid) + _TEXT.lines_apart(grid)
+    keys = grid.keys or len(grid.alignment) - len(grid.alignment.lstrip("l"))
+    notes = [("", grid.caption), *((f"{mark} ", note) for mark, note in _TEXT.footnotes(grid))]
+    notes += [("Note: ", note) for note in grid.notes]
+    parts = [screen.table(header, rows, grid.alignment, width, keys)]
+    parts += ["\n".join(screen.filled(escape.one_line(note), width, mark) for mark, note in notes)]
+    if grid.commands:
+        parts += ["\n  ".join([f"{grid.commands_title}:", *map(escape.one_line, grid.commands)])]
     return "\n\n".join(parts)
 
 
@@ -228,7 +245,7 @@ def write_grids(grids: Iterable[Grid], format: str, look: Look | None = None) ->
         replace(g, notes=[*g.notes, g.comment], comment="") if g.comment and uses[g.caption] > 1 else g for g in shown
     ]
     if format != "latex":
-        return "\n\n".join(map(markdown, shown))
+        return "\n\n".join(map(plain if format == "text" else markdown, shown))
     if look.bare and len(shown) > 1:  # only their captions tell them apart
         shown = [replace(grid, warnings=[grid.caption]) for grid in shown]
     labels = [look.label and look.label + (f"-{n + 1}" if n else "") for n in range(len(shown))]

@@ -92,6 +92,7 @@ def _grid(table: Table, places: Places, every_trial: bool) -> Grid:
         notes=[f"{naming.label(row, table)}: {mark}" for row in rows for mark in row.marks],
         commands=commands if records else filling,
         commands_title="To repeat these runs" if records else "To make the runs",
+        keys=header.index("run"),
     )
 
 

@@ -28,9 +28,9 @@ def render(
 
         print(render(dgbench.tables("pacs"), "latex"))
 
-    `format` is "markdown" or "latex", for people, or "csv" or "json", with one record for each cell. `worst` adds each
-    complete row's worst target, and `decimals` sets how many people see. In LaTeX, `bare` gives only the `tabular`,
-    `label` is for `\\ref`, and `cite` has each row cite its method's BibTeX entry.
+    `format` is "markdown" or "latex" for a document, "text" for a terminal, or "csv" or "json", with one record for
+    each cell. `worst` adds each complete row's worst target, and `decimals` sets how many people see. In LaTeX, `bare`
+    gives only the `tabular`, `label` is for `\\ref`, and `cite` has each row cite its method's BibTeX entry.
     """
     shown = grids(tables, worst, decimals, tests=not bare, cite=cite)
     return markup.write(format, shown, longform.records(tables), longform.columns(tables, worst), Look(bare, label))
