@@ -1,27 +1,26 @@
 """A small comparison on generated images, which needs no network."""
 
-from itertools import product
+from statistics import fmean
 
-from dgbench.data.catalogue import open_dataset
 from dgbench.engine.device import Runtime
-from dgbench.engine.plan import Request
-from dgbench.engine.run import run
-from dgbench.plumbing import progress
+from dgbench.sweep import Local, Sweep, sweep
 from dgbench.tabulation.find import tables_of
 from dgbench.tabulation.table import Table
 from dgbench.workspace import Workspace
 
 METHODS = ("bn", "ibn", "dsbn", "sn", "dson", "fusion")
+SETTINGS = {"data.shift": "strong"}
 
 
-def demo(workspace: Workspace, runtime: Runtime) -> list[Table]:
+def demo(workspace: Workspace, runtime: Runtime, workers: int = 0) -> list[Table]:
     """Train the six core methods with each domain held out in turn, and return the table of just those runs."""
-    cells = list(product(METHODS, open_dataset("demo", workspace).domains))
-    ids: set[str] = set()
-    with progress.task("Demo runs", len(cells)) as update:
-        for done, (method, domain) in enumerate(cells, 1):
-            with progress.quiet():
-                (outcome,) = run(Request(method, "demo", target=domain.name), workspace, runtime)
-            ids.add(outcome.run)
-            update(done, f"{method} without {domain.name}")
-    return tables_of(ids, workspace=workspace)
+    summary = sweep(Sweep("demo", METHODS, settings=SETTINGS), workspace, runtime, Local(workers=workers))
+    summary.raise_for_failures()
+    return tables_of(summary.runs, workspace=workspace)
+
+
+def gap(table: Table) -> tuple[float, float]:
+    """The baseline's average accuracy on source validation, and on the targets."""
+    (row,) = (row for row in table.rows if row.method == METHODS[0])
+    trials = [seed.chosen for cell in row.cells.values() for seed in cell.seeds.values() if seed.chosen]
+    return fmean(trial.criterion or 0 for trial in trials), fmean(trial.score or 0 for trial in trials)

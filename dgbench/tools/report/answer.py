@@ -64,6 +64,8 @@ def answer(tables: list[Table], baseline: str | None) -> Answer | None:
 
 def _name(row: Row, table: Table) -> str:
     backbone = _backbone(row)
+    if backbone == row.conditions.get("backbone"):  # it has no title, and "with small" would not read as a name
+        backbone = f"the backbone {backbone}"
     return naming.label(row, table, conditions=False) + (f" with {backbone}" if backbone else "")
 
 
