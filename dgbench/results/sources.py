@@ -54,8 +54,6 @@ def keep(plugins: Iterable[Plugin], results: Path) -> tuple[Source, ...]:
 def carry_over(recorded: Iterable[Source], theirs: Sequence[Path], results: Path) -> None:
     """Copy what other results folders have stored of this code, if it is whole. None of it is run."""
     for source in recorded:
-        if any(Path(name).anchor or ".." in Path(name).parts for name in source.manifest.files):
-            continue  # a stranger's record must not choose where a file is written
         with suppress(UserError):
             contents, manifest = stored_code(source, [results, *theirs]).contents, source.manifest
             _write(manifest, {name: contents[_first_path(source, name)] for name in manifest.files}, results)
@@ -71,6 +69,9 @@ def _write(manifest: Manifest, contents: Mapping[str, bytes], results: Path) -> 
 
 def stored_code(source: Source, results: Sequence[Path]) -> Code:
     """From the first of these results folders that has it."""
+    if any(Path(name).anchor or ".." in Path(name).parts for name in source.manifest.files):
+        # A stranger's record must not choose where a file is read, or where its copy is written.
+        raise UserError(f"The record of {source.manifest.entry} names a file outside its folder. Pass --plugin FILE.")
     folders = [folder_of(source.manifest, each) for each in results]
     folder = next((each for each in folders if (each / "source.json").is_file()), None)
     if folder is None:
