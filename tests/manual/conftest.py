@@ -84,6 +84,10 @@ class Reader:
             with self.monkeypatch.context() as patch:
                 if "--reference" in arguments:  # those runs were made under the real protocols
                     patch.setattr(protocols, "load", _load)
+                if arguments[0] == "check":  # it asks that a method learns, under a small protocol of its own
+                    patch.setattr(protocols, "load", _load)
+                    patch.setattr(protocols, "resolve", _resolve)
+                    patch.setitem(backbones._BUILDERS, "small", _small)
                 result = self.cli(*arguments)
             code, out, err = result.code, result.out, result.err
         else:
