@@ -1,17 +1,20 @@
-"""The port in docs/domainbed.md, against the algorithm beside it."""
+"""The commands of docs/domainbed.md, and its port against the algorithm beside it."""
 
+import json
 import re
 from copy import deepcopy
+from pathlib import Path
 
 import pytest
 import torch
 
 from dgbench import Task, Workspace
+from miniatures import write
 from plain_trainer import PlainTrainer
-from support import ROOT, TINY_FLAGS, make_backbone, make_batch
+from support import ROOT, make_backbone, make_batch
 
 PAGE = (ROOT / "docs" / "domainbed.md").read_text(encoding="utf-8")
-ALGORITHM, PORT = re.findall(r"^```python.*?\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+ALGORITHM, PORT = re.findall(r"^```py.*?\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -41,6 +44,11 @@ def test_the_port_takes_the_algorithms_steps_before_and_after_the_penalty_begins
     torch.testing.assert_close(list(port.parameters()), list(theirs.parameters()))
 
 
-def test_the_engine_trains_the_port(cli, file):
-    trained = cli("train", "RiskGap", *TINY_FLAGS, "--target", "ink", "--plugin", file, "--json").json
-    assert (trained["method"], trained["status"]) == ("risk-gap", "finished")
+def test_the_commands(follow):
+    arguments = {"dataset": "VLCS", "algorithm": "ERM", "test_envs": [0], "trial_seed": 0, "hparams_seed": 0}
+    arguments |= {"seed": 1, "steps": None, "hparams": None, "holdout_fraction": 0.2, "output_dir": "out"}
+    log = {f"env{n}_{split}_acc": 0.625 for n in range(4) for split in ("in", "out")}
+    log |= {"step": 5000, "loss": 1.0, "args": arguments, "hparams": {"lr": 0.001}}
+    write(Path("sweep/output/run"), {"results.jsonl": json.dumps(log).encode() + b"\n", "done": b"done"})
+    printed = follow("domainbed.md")
+    assert "62.5" in printed["table vlcs"] and "RiskGap" in printed["--published"]
