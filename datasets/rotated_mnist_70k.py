@@ -1,6 +1,6 @@
-"""All 70,000 digits of MNIST, dealt to six angles: DomainBed's RotatedMNIST.
+"""All 70,000 digits of MNIST, divided among six angles: DomainBed's RotatedMNIST.
 
-DomainBed deals anew in each run. Here the deal is fixed, so every run of a table has the same target.
+DomainBed divides the digits anew in each run. Here the division is fixed, so every run of a table has the same target.
 """
 
 from dgbench import Arrays, Domain, Generated, register

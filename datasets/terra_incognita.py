@@ -1,6 +1,6 @@
 """Wild animals photographed by camera traps at four locations.
 
-The counts are the papers', 24,788 in all. Downloads of 24,330 images are reported too, and those mark the tables.
+The counts are the papers', 24,788 in all. Another edition has 24,330 images, and its tables get a note.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""ADRMX: label features less domain features must hide the source, and with a classmate's added still give the class.
+"""ADRMX: subtract the features that show an image's domain, and require that what remains still gives its class.
 
 Demirel et al., ADRMX: Additive Disentanglement of Domain Features with Remix Loss (arXiv 2023). Two backbones give the
 label and the domain features. Their difference, the invariant features, is trained against a discriminator. The label
@@ -10,9 +10,9 @@ trains the network, not every third, and the discriminator's updates reuse that 
 protocol's optimiser. The backbones start alike also without pretrained weights. The contrastive loss is Khosla et
 al.'s, without the code's small constants.
 
-Three more are for SGD, under which it otherwise stayed at chance on `demo`'s sources: the gradient is clipped, the
-heads start as He et al.'s layers do, and the contrastive loss does not scale up short features. The limit on the
-gradient grows as the rate falls, to 2,000 at DomainBed's.
+Three more departures let it learn under SGD: the gradient is clipped, the heads start as He et al.'s layers do, and the
+contrastive loss does not scale up short features. The limit on the gradient grows as the learning rate falls, and is
+2,000 at DomainBed's rate.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Adaptive risk minimisation: a small network sums a batch of one domain up as an image, a fourth input channel.
+"""Adaptive risk minimisation: a small network summarises a batch of one domain, as a fourth input channel.
 
 Zhang et al., Adaptive Risk Minimization: Learning to Adapt to Domain Shift (NeurIPS 2021), the variant ARM-CML. The
 context network is the authors' (henrikmarklund/arm), and so is the new channel's start as a copy of the red one. A

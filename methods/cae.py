@@ -3,8 +3,8 @@
 The penalty is the squared norm of the encoder's Jacobian. The sources are pooled, and domain labels are not used. Rifai
 et al., Contractive Auto-Encoders: Explicit Invariance During Feature Extraction (ICML 2011).
 
-The paper was not at hand. The tied weights, the penalty and λ = 0.1 agree with cA.py of Theano's Deep Learning
-Tutorials, which measures the reconstruction by cross-entropy where this takes the squared error.
+The tied weights, the penalty and λ = 0.1 follow cA.py of Theano's Deep Learning Tutorials, and are not confirmed from
+the paper itself. That code measures the reconstruction by cross-entropy, where this takes the squared error.
 
 Departures: the width, the optimiser, the scaling of the input and the classifier are `mtae`'s, so that the two differ
 in their loss alone.

@@ -3,9 +3,9 @@
 Motiian et al., Unified Deep Supervised Domain Adaptation and Generalization (ICCV 2017). The loss and its constants are
 those of the authors' code (samotiian/CCSA), which has the adaptation experiment alone.
 
-Departures: the pairs are all those in the batch that span two sources, and the code's three unlike pairs for each like
-one become the weights ¾ and ¼ of the two means; except on LeNet, distances are taken between features of length 1,
-since a margin of 1 means nothing to a deep network's raw features.
+Departures: it uses every pair in the batch that spans two sources. The code draws three pairs of different classes for
+each pair of one class, and here the two means get the weights ¾ and ¼ instead. Except on LeNet, distances are taken
+between features of length 1, since a margin of 1 means nothing to a deep network's raw features.
 """
 
 from dataclasses import dataclass

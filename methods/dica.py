@@ -7,9 +7,9 @@ The eigenproblems and the eigenvectors' scale are those of the authors' code (kr
 given and has no classifier: the Gaussian kernel of median width, the label kernel 1[y = y′], λ, ε, the number of
 components and the linear SVM are choices made here.
 
-Departures: a new image's kernel is centred by the training means, where the code takes the test set's own; the
-projection is found from at most `samples` images, since its cost is cubic; of a complex pair of eigenvectors, both
-real directions are kept. AlexNet's features are torchvision's fc7, where the published PACS row has Caffe's fc6.
+Departures: a new image's kernel is centred by the training means, where the code takes the test set's own. The
+projection is found from at most `samples` images, since its cost is cubic. Both real directions of a complex pair of
+eigenvectors are kept. AlexNet's features are torchvision's fc7, where the published PACS row has Caffe's fc6.
 """
 
 from collections.abc import Iterator

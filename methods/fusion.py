@@ -2,9 +2,9 @@
 
 Mancini et al., Best Sources Forward: Domain Generalization through Source-Specific Nets (ICIP 2018).
 
-Where the paper is silent: the classifiers are the last linear layers, and their logits are fused; the switch to
-uniform weights is drawn for each image, and testing uses its expectation; the class loss also trains the domain
-branch; on LeNet that branch has convolutions of its own; without fine-tuning, the whole trunk is frozen.
+Where the paper is silent, these are our choices. The classifiers are the last linear layers, and their logits are
+fused. The switch to uniform weights is drawn for each image, and testing uses its expectation. The class loss also
+trains the domain branch, which on LeNet has convolutions of its own. Without fine-tuning, the whole trunk is frozen.
 """
 
 import math

@@ -5,10 +5,8 @@ Yamaguchi, Out-of-Distribution Generalization with Maximal Invariant Predictor (
 
 As in DomainBed, the penalty is a sum over the sources. Each has a pass of its own, and so its own BN statistics.
 
-Departures: DomainBed's λ of 1000 is meant for Adam, and diverges under SGD. Under `quick`, source validation on `demo`
-was 23% at λ = 1, 47% at 0.1 and 97% at 0.01. On PACS it was 22% at 0.001 and 32%, as the baseline's, at the default
-here, 0.0001 (32 px, 8 images per source, 60 steps, one seed). The search stops at 1000, where DomainBed's runs from
-10 to 100,000.
+Departures: DomainBed's λ of 1000 is meant for Adam, and diverges under SGD. The default here is 0.0001, chosen on
+source validation. The search stops at 1000, where DomainBed's runs from 10 to 100,000.
 """
 
 from dataclasses import dataclass

@@ -12,13 +12,10 @@ Principle Meets Information Bottleneck for Out-of-Distribution Generalization (N
 
 As in DomainBed, the optimiser's state is reset where an annealing ends.
 
-Departures: DomainBed's λ of 100 for IRM is meant for Adam. With the SGD of `quick` the penalty grew instead of falling,
-and source validation on PACS stayed at 24% (64 px, 8 images per source, 50 steps, one seed), against 52% for the
-default here, 0.1, which is the low end of DomainBed's search. A λ below 1 holds from the start, and one above 1 divides
-the loss, as in the authors' code of IRM and V-REx. For DomainBed's form, set weight=100 and rescale=false.
-
-DomainBed's 10 for V-REx and 100 for the variance also stop SGD from learning, so both are 1, chosen on the source
-validation of `demo`. Weights from before the variance's start are never selected.
+Departures: DomainBed's weights (100 for IRM, 10 for V-REx and 100 for the features' variance) are meant for Adam, and
+stop SGD from learning. The defaults here are 0.1, 1 and 1, chosen on source validation. A λ below 1 holds from the
+start, and one above 1 divides the loss, as in the authors' code of IRM and V-REx. For DomainBed's form of IRM, set
+weight=100 and rescale=false. A checkpoint from before the variance's penalty starts is never selected.
 """
 
 from dataclasses import dataclass

@@ -3,10 +3,10 @@
 A few images of each batch become 3 × 3 jigsaw puzzles, and a second head names the permutation. Carlucci et al., Domain
 Generalization by Solving Jigsaw Puzzles (CVPR 2019).
 
-Departures: the permutations are generated here, so they are not the released set; where a side is not a multiple of
+Departures: the permutations are generated here, so they are not the released set. Where a side is not a multiple of
 three, its last one or two pixels stay in place. Shuffled images enter the class loss, as in the released code's
-documented command. The paper is recalled to leave them out, which `ordered_only` does; only the code's flag for that
-could be confirmed, not the paper's text.
+documented command. `ordered_only` leaves them out, as a flag of that code does. The paper is recalled to do so too, but
+that is not confirmed.
 """
 
 import itertools

@@ -4,8 +4,8 @@ Within a class, the matrix of what each classifier makes of each exemplar is pus
 exemplars into latent domains; domain labels are not used. Xu et al., Exploiting Low-Rank Structure from Latent Domains
 for Domain Generalization (ECCV 2014).
 
-Neither the paper nor its code was at hand: the objective, with its logistic loss, the alternation and the mean of the
-five best exemplars are recalled and not confirmed, and the defaults are choices made here.
+The objective with its logistic loss, the alternation and the mean of the five best exemplars are recalled, and are not
+confirmed from the paper or its code. The defaults are our own.
 
 Departures: the features are centred, reduced to their first `components` principal directions and scaled to length 1;
 at most `samples` images take part, since the cost is quadratic; W takes a few steps of L-BFGS in each alternation, not

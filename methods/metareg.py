@@ -4,13 +4,12 @@ The penalty is R_φ(θ) = Σ φ_i |θ_i| on the head's weights. The first phase 
 each source; the second trains a fresh network on all sources with R_φ. Balaji et al., MetaReg: Towards Domain
 Generalization using Meta-Regularization (NeurIPS 2018).
 
-The authors released no code that could be found, and only the paper's opening could be read. It confirms a regulariser
-that is meta-learnt across domains, and a published review confirms the shared features, the heads and the weighted L1
-norm. The two phases, the unrolled steps and their sizes are recalled.
+The meta-learnt regulariser, the shared features, the heads and the weighted L1 norm are confirmed, from the paper's
+opening and a published review. The two phases, the unrolled steps and their sizes are recalled, and are not confirmed.
 
-Chosen here: φ starts at 0 and takes plain gradient steps. It is clipped at 0, below which R_φ would have no minimum;
-the paper's update has no clip, which is clip=false. The unrolled steps reuse the features of the step's own batch.
-Each phase has the protocol's length and schedule.
+Our own choices: φ starts at 0 and takes plain gradient steps. It is clipped at 0, because R_φ has no minimum below
+that. The paper's update has no clip, and clip=false gives that form. The unrolled steps reuse the features of the
+step's own batch. Each phase has the protocol's length and schedule.
 """
 
 from collections.abc import Iterator

@@ -93,4 +93,4 @@ class MIRO(Method):
 
     def notes(self) -> Iterator[str]:
         if not self.backbone.pretrained:
-            yield "The backbone is not pretrained, so the oracle is a random network and teaches nothing."
+            yield "The backbone is not pretrained, so MIRO keeps its features close to a random network's."

@@ -3,8 +3,8 @@
 The code must then hold what the sources have in common. `corruption=0.3` is the denoising D-MTAE. Ghifary et al.,
 Domain Generalization for Object Recognition with Multi-task Autoencoders (ICCV 2015).
 
-The network, its noise and RMSprop are those of the authors' code (ghif/mtae). That has no classifier and no pairing of
-unaligned sources, and only the paper's introduction was at hand, so those two are recalled and not confirmed.
+The network, its noise and RMSprop are those of the authors' code (ghif/mtae). That code has no classifier, and does not
+pair the images of unaligned sources. Those two parts are recalled, and are not confirmed from the paper.
 
 Departures: the decoders take turns by the step, not by the epoch; an image's partners are drawn anew at each step, from
 its class in each other source; the input is centred, and a wide layer gets a lower rate (`dgbench.nn.autoencoder`).

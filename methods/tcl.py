@@ -4,12 +4,14 @@ After a warm-up, only the source images that are easy to classify and that look 
 Transferable Curriculum for Weakly-Supervised Domain Adaptation (AAAI 2019). The loss, the layers and the constants are
 those of the authors' code (thuml/TCL) for Office-31; DSON's Table 7 gives no details of its own use.
 
-Departures: the backbone trains; the sources are pooled against one discriminator, and their term and the target's
-weigh a half each; a method with branches gets one more for the target, and predicts with it; the warm-up and the
-reversal's ramp are shares of the run, as they would be of 10,000 steps; the last weights are used, where the code
-reports its best target accuracy. Two more keep a short run from collapsing onto one class: the new layers have
-PyTorch's initial weights, not the code's far smaller ones; and the curriculum spares a class that has not been learnt
-yet (`floor`), which it would otherwise drop for good.
+Departures: the backbone trains. The sources are pooled against one discriminator, and their term and the target's each
+weigh a half. A method with branches gets one more for the target, and predicts with it. The warm-up and the reversal's
+ramp are fractions of the run, as they would be of 10,000 steps. The last weights are used, where the code reports its
+best target accuracy.
+
+Two more departures keep a short run from collapsing onto one class. The new layers have PyTorch's initial weights,
+which are far larger than the code's. And the curriculum keeps some images (`floor`) of a class that has not been learnt
+yet, which it would otherwise drop for good.
 """
 
 import math

@@ -3,8 +3,8 @@
 Each source trains through the sum of the two, and an unseen domain gets the shared part alone. Li et al., Deeper,
 Broader and Artier Domain Generalization (ICCV 2017).
 
-No code was found, and only the paper's abstract was at hand. It confirms a low-rank parameterisation that is trained
-end to end; the rest is recalled, as is the reading of "no fine-tuning" as a frozen backbone under such a head.
+Only the low-rank parameterisation, trained end to end, is confirmed, from the paper's abstract. The rest is recalled,
+and so is the reading of "no fine-tuning" as a frozen backbone under such a head.
 
 Departures: the decomposition starts from the backbone's own weights, with the sources' parts near 0, not from a network
 fine-tuned on each source; the domain axis keeps its full rank; the factors learn more slowly than the core; biases

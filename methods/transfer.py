@@ -11,8 +11,8 @@ Departures: DomainBed's search always sets `gda`, whose optimiser holds only the
 the network. There is no such option here. The features are computed once for all the rival's steps. The sources share
 each pass, and so BN's statistics, as they do in the baseline.
 
-The authors' λ of 1 holds learning back under SGD: on `demo` under `quick`, source validation reached 50%, against 99%
-at 0.3 and 100% at the default here, 0.1 (one seed). For their form, set weight=1.
+The authors' λ of 1 holds learning back under SGD, so the default here is 0.1, chosen on source validation. For their
+form, set weight=1.
 """
 
 from collections.abc import Iterator

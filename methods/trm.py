@@ -9,8 +9,8 @@ Departures: the plain phase (200 of 5,001 steps) is a fraction of the run. The s
 the released code overwrites with the next term. The gradient has the same weights of the sources as the loss, where
 that code shifts them between its forward and backward passes.
 
-That code gives the transfer risk a weight of 1. With the SGD of `quick`, source validation on PACS then stayed at 20%
-(32 px, 8 images per source, 60 steps, one seed), against 34% for the default here, 0.1, which a search also varies.
+That code gives the transfer risk a weight of 1, which hardly learns under SGD. The default here is 0.1, chosen on
+source validation, and a search varies it.
 """
 
 from dataclasses import dataclass

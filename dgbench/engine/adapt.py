@@ -53,7 +53,7 @@ class Chosen:
             name = chosen.plugin.name
             raise UserError(
                 f"{name} trains on labels, so it cannot adapt to the images that it is scored on. "
-                f"Use `dgbench adapt RUN IMAGES --method {name}`, which keeps some apart."
+                f"Use `dgbench adapt RUN IMAGES --method {name}`, which holds some out for scoring."
             )
         return chosen
 

@@ -31,7 +31,10 @@ class Earlier:
     def find(cls, run: str | os.PathLike[str], workspace: Workspace) -> "Earlier":
         earlier = cls(*Store(workspace.results).find(run))
         if not earlier.spec.trains:
-            notice = f"--like takes the settings that run {earlier.record.id} was trained with, and nothing done since."
+            notice = (
+                f"--like copies only the settings that run {earlier.record.id} was trained with. "
+                "It does not repeat any later adapting, averaging or calibrating."
+            )
             say_once([notice], workspace.said, logging.INFO)
         return earlier
 
@@ -57,7 +60,7 @@ class Earlier:
         if self.start and init is None:
             notice = (
                 f"Run {self.record.id} started from the weights of run {self.start}, and this starts afresh. "
-                "`dgbench train --init RUN` gives it a start."
+                "To start from a run's weights, use `dgbench train --init RUN`."
             )
             say_once([notice], workspace.said)
 

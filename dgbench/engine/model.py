@@ -125,7 +125,7 @@ def load(folder: RunFolder, record: RunRecord, model: Model, registry: Registry)
     method = _unfilled(spec, record.dataset.train_images, registry, architecture)
     if architecture and state.keys() != method.state_dict().keys():
         raise UserError(
-            f"The installed library names the tensors of {spec.protocol.backbone} otherwise than run {spec.id} does. "
+            f"The installed library has other names for the tensors of {spec.protocol.backbone} than run {spec.id}. "
             f"Its stored scores still stand. For new ones, install {architecture['library']}, or train with --force."
         )
     restore(method, state)
@@ -168,7 +168,8 @@ def naming(method: str) -> Iterator[None]:
         if "Expected more than 1 value per channel" not in str(error):  # PyTorch's BN has no exception of its own
             raise
         raise UserError(
-            f"{method} gives a BN layer one value for each channel, which has no variance. Raise --batch-size."
+            f"The batch is too small for {method}: a BN layer gets only one value for each channel, so it cannot "
+            "compute a variance. Raise --batch-size."
         ) from None
 
 

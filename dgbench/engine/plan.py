@@ -321,7 +321,7 @@ def method_specs(plugins: list[Plugin], settings: dict[str, Any]) -> list[Method
                 f"{plugins[0].name} has no option '{key}', but the protocol has. Write protocol.{meant[0]}."
             )
         if dot and prefix not in ("protocol", "data", *prefixes[1:]):
-            more = "A key without a prefix is the method's."
+            more = "A key without a prefix names an option of the method."
             raise unknown("--set prefix", prefix, ["protocol", "data", *prefixes[1:]], more=more)
     specs = []
     for plugin, prefix in zip(plugins, prefixes, strict=True):

@@ -217,7 +217,7 @@ def test_a_placeholder_is_nothing_in_group_and_split_and_noted_elsewhere(tmp_pat
     assert listing.notes("a") == []
     for domain, column, kind in (("b", "label", "class"), (nothing, "domain", "domain")):
         assert listing.notes(domain) == [
-            f"The column {column} has {nothing}, which may mean nothing but is read as a {kind}."
+            f"The column {column} has {nothing}, which may mark a missing value but is read as a {kind}."
         ]
 
 

@@ -267,7 +267,7 @@ def test_terra_incognitas_smaller_edition_is_whole_but_marked(cli, workspace, tm
     monkeypatch.setattr(type(dataset), "other_totals", (8,))
     write(dataset.root / "images", pictures(f"{d.name}/dog/{i}.jpg" for d in dataset.domains for i in "01"))
     whole = cli("download", "terra-incognita")
-    assert whole.code == 0 and "whole edition of 8 images. Papers used one of 24,788" in whole.err
+    assert whole.code == 0 and "complete with 8 images. Papers used one of 24,788" in whole.err
     assert "download again" not in whole.err
     assert index_domain(dataset, "L38", workspace.cache).notes == (
         "This copy of L38 has 2 images, not the published 9,767.",

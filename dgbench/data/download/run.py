@@ -212,7 +212,7 @@ def _miscounts(dataset: Dataset, indices: Sequence[DomainIndex]) -> list[str]:
     if len(indices) == len(dataset.domains) and total in dataset.other_totals:
         published = sum(domain.images or 0 for domain in dataset.domains)
         return [
-            f"This is a whole edition of {total:,} images. Papers used one of {published:,}, and tables will say so."
+            f"This edition is complete with {total:,} images. Papers used one of {published:,}, and tables will say so."
         ]
     domains = {domain.name: domain for domain in dataset.domains}
     odd = [index for index in indices if domains[index.name].images not in (None, len(index))]

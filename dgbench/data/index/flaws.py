@@ -41,7 +41,7 @@ def of_files(index: DomainIndex) -> Iterator[Flaw]:
         yield Flaw(fact, some(index.unreadable), brief=f"Left out {files} of {index.name}")
     if index.given_val and (moved := index.splits.count("val") - index.given_val):
         fact = f"{index.name} has {count(moved, 'training image')} with a copy in validation"
-        yield Flaw(fact, advice="All the copies validate, and none trains.")
+        yield Flaw(fact, advice="All the copies are used for validation, and none for training.")
     if blank := [index.ids[row] for row, look in enumerate(looks) if look.blank]:
         yield Flaw(f"{index.name} has {count(len(blank), 'blank image')}", some(blank))
     out_of_range = list(pixel_flaws.out_of_range(index.name, looks, index.value_range))

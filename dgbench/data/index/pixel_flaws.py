@@ -53,7 +53,7 @@ def misread(name: str, looks: Sequence[Look], value_range: ValueRange, flatness:
         )
     if number := sum(look.translucent for look in looks):
         yield Flaw(
-            f"{name} has {count(number, 'partly transparent image')}, paled by the white behind",
+            f"{name} has {count(number, 'partly transparent image')}, which the white background makes paler",
             advice="If their alpha channel holds a measurement, such as infrared, save copies without it.",
         )
     if flatness and _are_flat([look for look in looks if not look.blank and not look.error], value_range):

@@ -93,7 +93,7 @@ def _doubtful_names(column: str, by_domain: Mapping[str, Collection[str]]) -> It
         return [domain for domain, own in by_domain.items() if any(fold(name) in doubtful for name in own)]
 
     if placeholders := {name for name in names if not cells.plain(name)}:
-        fact = f"The column {column} has {some(placeholders)}, which may mean nothing but is read as a {kind}"
+        fact = f"The column {column} has {some(placeholders)}, which may mark a missing value but is read as a {kind}"
         advice = f"If the {column} is not known, delete those rows."
         yield Flaw(fact, advice=advice), having(set(map(fold, placeholders)))
     if sets := cells.equal_numbers(map(fold, names)):

@@ -48,7 +48,7 @@ def average(
     named = [Finished.find(run, workspace) for run in ([runs] if isinstance(runs, str) else runs)]
     parents = in_order(list({run.record.id: run for run in named}.values()))
     if len(parents) < 2:
-        raise UserError("It takes at least two different runs to average. `dgbench list runs` shows their ids.")
+        raise UserError("Name at least two different runs to average. `dgbench list runs` shows their ids.")
     for run in parents:
         workspace = with_plugins_of(run.spec, workspace, folder=run.folder, recorded=run.record.code)
     how: Combination = "ensemble" if ensemble else "greedy" if greedy else "average"

@@ -120,7 +120,7 @@ def _fitted(logits: np.ndarray, labels: np.ndarray, which: str) -> float:
         )
     temperature = fit_temperature(logits, labels)
     if temperature > 0.99 * _LIMIT:
-        log.warning("The run's answers tell next to nothing of %s, so every class now gets a like probability.", which)
+        log.warning("The run does little better than guessing on %s, so every class now looks about as likely.", which)
     if len(labels) < _FEW:
         log.warning("A temperature from fewer than %d images is rough. Label more if you can.", _FEW)
     return temperature

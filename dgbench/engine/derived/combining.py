@@ -38,11 +38,11 @@ Combination = Literal["average", "greedy", "ensemble"]
 _VERSION = "1"
 _IMAGES_FOR_STATISTICS = 1000
 _NOTES = {
-    "average": "Averages the weights of several runs, and so has had the training of them all.",
-    "greedy": "Averages the weights of those of several runs that do not lower source validation, best first.",
+    "average": "Averages the weights of several runs, so it costs as much as all of them to train.",
+    "greedy": "Averages the weights of several runs, adding the best first and skipping any that hurts validation.",
     "ensemble": "Averages the logits of several runs, so it costs as much as all of them to train and to use.",
 }
-_UNDONE = "Any statistics that adaptation had estimated at a site gave way to the sources'. Adapt after averaging."
+_UNDONE = "Averaging replaced any statistics from a new site with the sources'. To keep them, adapt after averaging."
 _SHARED: dict[str, Callable[[RunSpec], Any]] = {
     "data set": lambda spec: (spec.dataset, spec.data_version),
     "data options": lambda spec: spec.data_options,

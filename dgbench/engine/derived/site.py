@@ -99,8 +99,8 @@ def warn_of_collapse(before: np.ndarray, after: np.ndarray, classes: Sequence[st
     order = np.argsort(-shares(after), kind="stable")
     most = order[: np.searchsorted(shares(after)[order].cumsum(), 0.8) + 1]
     log.warning(
-        "The predictions have collapsed onto few classes. %.0f%% of those for %s name %s of %d (%s), where %.0f%% did "
-        "before. Unless the site really has so few classes, do not use this run.",
+        "The predictions have collapsed onto few classes. %.0f%% of the images of %s now go to %s of %d (%s), against "
+        "%.0f%% before. Unless the site really has so few classes, do not use this run.",
         *(100 * shares(after)[most].sum(), site, count(len(most), "class", "classes"), len(classes)),
         *(some(classes[label] for label in most), 100 * shares(before)[most].sum()),
     )

@@ -68,7 +68,7 @@ class _AdaptationChecks:
     def saves_and_loads(self) -> str:
         if not torch.allclose(self._logits(self._bench.reload(self._adapted)), self._logits(self._adapted), atol=1e-4):
             raise Unsound(
-                "The stored model predicts otherwise than the adapted one. A hook, an attribute or a new layer is not "
+                "The predictions change once the adapted model is stored. A hook, an attribute or a new layer is not "
                 "stored, so put all that it learns into the model's own tensors."
             )
         return "the stored model gives the same logits"

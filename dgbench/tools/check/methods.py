@@ -96,7 +96,7 @@ class _MethodChecks:
         evidence = f"{run.accuracy:.0f}% source validation after {steps}, where chance is {chance:.0f}%"
         if run.accuracy < _LEARNT:
             raise Unsound(
-                f"It has {evidence} and a sound method has over {_LEARNT:.0f}%. Check the loss's sign and labels, "
+                f"It has {evidence}. A sound method has over {_LEARNT:.0f}%. Check the loss's sign and labels, "
                 "the weight of any penalty, and that predict uses what the loss trains."
             )
         return evidence
@@ -168,7 +168,7 @@ class _MethodChecks:
     def predicts_each_image_by_itself(self) -> str:
         method = self._longest.method
         if declares(method, "adapts_in_predict"):
-            return "not asked of it, since it declares adapts_in_predict"
+            return "not checked, since it declares adapts_in_predict"
         images = innermost(method).backbone.normalise(self._images)
         self._is_independent("predict", method.predict, images)
         self._is_independent("validate", partial(method.validate, source=0), images)
