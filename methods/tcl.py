@@ -10,8 +10,8 @@ ramp are fractions of the run, as they would be of 10,000 steps. The last weight
 best target accuracy.
 
 Two more departures keep a short run from collapsing onto one class. The new layers have PyTorch's initial weights,
-which are far larger than the code's. And the curriculum keeps some images (`floor`) of a class that has not been learnt
-yet, which it would otherwise drop for good.
+which are far larger than the code's. And the curriculum keeps every image of a class that has not been learnt yet
+(`floor`), which it would otherwise drop for good.
 """
 
 import math

@@ -121,8 +121,8 @@ class Halving:
             shares += [stopped.get(each.id, each.steps) / each.steps for each in search]
             if not stopped and len(search) > FEWEST:
                 notice = (
-                    f"--halving stops no trial of {row_name(spec.name, spec.variant)}: none is validated between the "
-                    "start of its idea and its end."
+                    f"--halving stops no trial of {row_name(spec.name, spec.variant)}: its validation scores count "
+                    "only at the end of the run, too late to compare the trials."
                 )
                 say_once([notice], self._workspace.said, logging.WARNING)
         return fmean(shares)

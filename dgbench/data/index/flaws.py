@@ -142,8 +142,8 @@ def _odd_splits(sources: Sequence[DomainIndex], rows: Sequence[SplitRows], holdo
         yield Flaw(
             "A source's validation split is far from its intended share",
             some(far),
-            "A group or a set of copies stays in one split, and every class validates, so look for very large groups "
-            "or very small classes.",
+            "A group or a set of copies stays in one split, and every class gets some validation images. So look for "
+            "very large groups or very small classes.",
         )
     if few:
         yield Flaw(

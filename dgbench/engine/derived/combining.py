@@ -42,7 +42,7 @@ _NOTES = {
     "greedy": "Averages the weights of several runs, adding the best first and skipping any that hurts validation.",
     "ensemble": "Averages the logits of several runs, so it costs as much as all of them to train and to use.",
 }
-_UNDONE = "Averaging replaced any statistics from a new site with the sources'. To keep them, adapt after averaging."
+_UNDONE = "Averaging replaced any statistics from a new site with the sources'. Adapt after averaging."
 _SHARED: dict[str, Callable[[RunSpec], Any]] = {
     "data set": lambda spec: (spec.dataset, spec.data_version),
     "data options": lambda spec: spec.data_options,
