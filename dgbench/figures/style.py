@@ -153,7 +153,7 @@ def save(figure: Figure, path: Path) -> None:
             text.set_linespacing(1.05)  # STIX's own leaves room for formulas
         figure.savefig(content, format=format, metadata=_METADATA[format])
     if lacking:
-        log.warning("The font lacks some characters of %s, which show as boxes. `plot --font` takes another.", path)
+        log.warning("The font lacks some characters of %s, which show as boxes. Pick another with `plot --font`.", path)
     write_bytes(path, content.getvalue())
 
 

@@ -4,20 +4,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dgbench.data.index.flaws import tell_of_a_miscount
+from dgbench.dataset import Domain
 from dgbench.results.store import StoredRun
 from dgbench.spec import RunSpec
 from dgbench.studies.schema import Study, StudyPart, StudyRow
+from dgbench.tabulation import titles
 from dgbench.tabulation.select import cells, marks
 from dgbench.tabulation.select.grouping import Entry
 from dgbench.tabulation.select.rules import Selector
-from dgbench.tabulation.table import AVERAGE, Cell, Trial, average, change, column_name
+from dgbench.tabulation.table import AVERAGE, Cell, Heading, Trial, average, change, column_name
 
 DROP = "drop"
 _SEARCHED = (
-    "These values are of the study's settings, which are trial 0. The results also hold a search for this method, and "
-    "dgbench table shows its best trial."
+    "These values use the study's own settings, which are trial 0. The results folder also holds a search for this "
+    "method, and dgbench table shows its best trial."
 )
-_SEARCHED_FURTHER = "These values are of the study's {} trials. The results hold further ones."
+_SEARCHED_FURTHER = "These values use only the study's {} trials, although the results folder holds more."
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ def compare(
     read = [pair for reader in readers for pair in reader.lines()]
     # A study's rows have their own sources and targets, so one that lacks another's seeds is not marked for it.
     peers = replace(marks.Peers.of([cell for _, behind in read for cell in behind.values()]), seeds=())
-    lines = [replace(line, notes=(*line.notes, *marks.of(behind, peers))) for line, behind in read]
+    heading = titled(setting, runs)
+    lines = [replace(line, notes=(*line.notes, *marks.of(behind, peers, heading))) for line, behind in read]
     lines = [_less(line, lines) if line.row.minus else line for line in lines]
     columns = tuple(map(column_of, setting.domains if part.by_target else part.domains))
     if whole and part.has_average:
@@ -106,6 +109,13 @@ def compare(
     if tell_of_a_miscount(notes):
         setting = replace(setting, departures=(*setting.departures, "an incomplete or altered copy of the data"))
     return Comparison(study, part, setting, columns, lines, notes, tuple(runs))
+
+
+def titled(setting: Setting, runs: Sequence[StoredRun]) -> Heading:
+    """Just the titles, which are there even if every run failed."""
+    labels, domains = setting.spec.labels, [Domain(name) for name in setting.domains]
+    _, with_titles = titles.of_dataset(setting.spec.dataset, domains, (run.record for run in runs))
+    return Heading(dataset=labels.dataset, domains=with_titles, protocol=labels.protocol, conditions="", selection="")
 
 
 def column_of(domain: str) -> str:

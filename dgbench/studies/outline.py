@@ -208,7 +208,7 @@ def _picked_rows(parts: dict[int, StudyPart], request: Reproduction, workspace: 
         chosen = [(number, row) for number, row in chosen if row.method in named]
     if request.source is not None:
         if not any(row.source or row.branch for _, row in chosen):
-            raise UserError("Every row here trains on all but its target, so --source picks none. Use --target.")
+            raise UserError("Every row trains on all domains but its target, so --source picks no row. Use --target.")
         domains = {number: open_dataset(part.dataset, workspace).domains for number, part in parts.items()}
         wanted = {number: set(find_domains(domains[number], request.source)) for number in {n for n, _ in chosen}}
         chosen = [(n, row) for n, row in chosen if (own := {*row.sources, row.branch} - {""}) and own <= wanted[n]]

@@ -66,5 +66,6 @@ def _adapts(line: Line) -> tuple[bool, bool]:
 def _quoted(comparison: Comparison, line: Line, place: int) -> Published:
     part, row = comparison.part, line.row
     values = part.printed(row) | ({AVERAGE: row.average} if row.average is not None and AVERAGE in line.values else {})
-    citation = f"Copied from {comparison.study.citation or 'its paper'}, where the conditions may differ. Not ranked."
+    paper = comparison.study.citation or "its paper"
+    citation = f"This row is copied from {paper}, where the conditions may differ, so it is not ranked."
     return Published("", {}, values, part.decimals, citation, row.notes, label(row), place)

@@ -5,14 +5,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from dgbench.dataset import Domain
 from dgbench.errors import UserError
 from dgbench.metrics import METRICS
 from dgbench.options import show_all
 from dgbench.plugins.titles import Title
 from dgbench.plumbing.choices import Format
 from dgbench.studies import loading, paper
-from dgbench.studies.compare import DROP, Comparison, Line, Value, column_of
+from dgbench.studies.compare import DROP, Comparison, Line, Value, column_of, titled
 from dgbench.tabulation import naming, titles
 from dgbench.tabulation.render import captions, layout, longform, markup, tables
 from dgbench.tabulation.render.layout import Slot, Strip
@@ -99,9 +98,10 @@ def _caption(comparison: Comparison) -> str:
     synthetic = any(run.record.dataset.synthetic for line in comparison.lines for run in line.runs)
     quantity = drawing.caption if (drawing := comparison.part.drawing) else "target accuracy (%)"
     kind = " (synthetic data)" if synthetic else ""
-    selecting = "The last checkpoint." if spec.protocol.select == "last" else "Selected by source validation."
+    chosen = "the last one" if spec.protocol.select == "last" else "selected by source validation"
+    selecting = f"The checkpoint is {chosen}."
     if (trials := max(map(study.trials_of, comparison.part.trained))) > 1:
-        selecting += f" Each seed shows the best of up to {trials} trials on its sources."
+        selecting += f" Each seed shows the best of up to {trials} trials, judged on the sources."
     backbone = titles.of_condition("backbone", spec.protocol.backbone)
     sentences = [
         f"{study.name} on {title(comparison)}{kind}: {quantity}.",
@@ -112,17 +112,17 @@ def _caption(comparison: Comparison) -> str:
     ]
     if any(value.published is not None for line in comparison.lines for value in line.values.values()):
         sentences.append(
-            f"Published values are from {study.citation or 'the study file'}; the difference is ours less theirs."
+            f"Published values are from {study.citation or 'the study file'}, and the difference is ours minus theirs."
         )
     if DROP in comparison.columns:
-        sentences.append(f"The drop is the average's change from the part '{comparison.part.drop_from}'.")
+        sentences.append(f"The drop is the average minus that in the part '{comparison.part.drop_from}'.")
     return " ".join(filter(None, sentences))
 
 
 def _line_notes(line: Line) -> list[str]:
     notes = [*line.row.notes, *line.notes]
     if any(column_of(source) in line.values for source in line.row.sources):
-        notes.append("A source's own column is its validation split, which also chose the checkpoint.")
+        notes.append("A source's own column is scored on its validation split, which also chose the checkpoint.")
     return notes
 
 
@@ -130,8 +130,8 @@ def _notes(comparison: Comparison, with_study: bool) -> list[str]:
     study, notes = comparison.study, [*comparison.notes, *comparison.part.notes]
     notes += study.notes if with_study else ()
     if with_study and study.unstated:
-        taken = f" (in brackets, what we take under the protocol {study.protocol})" if study.protocol else ""
-        notes.append(f"The paper leaves these settings open{taken}: {'; '.join(study.unstated)}.")
+        taken = f" The brackets say what we take under the protocol {study.protocol}." if study.protocol else ""
+        notes.append(f"The paper leaves these settings open: {'; '.join(study.unstated)}.{taken}")
     return notes
 
 
@@ -139,18 +139,9 @@ def _paper_notes(comparison: Comparison, last: bool) -> list[str]:
     return [*([] if comparison.as_published else [setting_sentence(comparison)]), *_notes(comparison, last)]
 
 
-def _titled(comparison: Comparison) -> Heading:
-    """Just the titles, which are there even if every run failed."""
-    spec, domains = comparison.setting.spec, [Domain(name) for name in comparison.setting.domains]
-    _, titled = titles.of_dataset(spec.dataset, domains, (run.record for run in comparison.runs))
-    return Heading(
-        dataset=spec.labels.dataset, domains=titled, protocol=spec.labels.protocol, conditions="", selection=""
-    )
-
-
 def _grid(comparison: Comparison, last: bool, decimals: int | None, cite: bool) -> Grid:
     """What holds for the whole study is said once, under its last part."""
-    heading = _titled(comparison)
+    heading = titled(comparison.setting, comparison.runs)
     strips = [_strip(line, comparison, heading, cite) for line in comparison.lines]
     named = {column_of(domain): tables.column_title(heading, domain, [DROP]) for domain in comparison.setting.domains}
     columns = [named.get(column, "Drop" if column == DROP else column) for column in comparison.columns]
@@ -166,11 +157,11 @@ def _strip(line: Line, comparison: Comparison, heading: Heading, cite: bool) -> 
     row = line.row
     slots = {name: Slot(v.cell, v.published, signed=bool(row.minus) or name == DROP) for name, v in line.values.items()}
     method = f"{row.method} less {row.minus}" if row.minus else row.method
-    titled = titles.joined(_titles(line)) + (f" ({show_all(row.name.options)})" if row.name.options else "")
-    titled += f" less {row.minus}" if row.minus else ""
+    named = titles.joined(_titles(line)) + (f" ({show_all(row.name.options)})" if row.name.options else "")
+    named += f" less {row.minus}" if row.minus else ""
     domains = {"source": row.sources, "branch": [row.branch], "target": [line.target]}
     return Strip(
-        label=row.label or titled,
+        label=row.label or named,
         slots=[slots.get(column, Slot()) for column in comparison.columns],
         places={place: ", ".join(map(heading.title_of, filter(None, names))) for place, names in domains.items()},
         notes=_line_notes(line),

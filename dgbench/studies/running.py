@@ -85,9 +85,9 @@ class StudyPlan:
                 f"{protocol.backbone} at {protocol.pixels}: {', '.join(own['methods'])}."
             )
             if own["departures"]:
-                lines.append(f"  Not the {whose} setting: {'; '.join(own['departures'])}.")
+                lines.append(f"  This is not the {whose} setting: {'; '.join(own['departures'])}.")
             if each.obstacle:
-                lines.append(f"  Cannot run yet: {each.obstacle}")
+                lines.append(f"  It cannot run yet: {each.obstacle}")
         lines.append(f"In all: {count(facts['runs'], 'run')}, {facts['steps']:,} steps, {facts['images']:,} images.")
         return "\n".join([*lines, str(self.survey)] if self.survey.plans else lines)
 

@@ -117,7 +117,7 @@ class Results:
             return str(self._workspace.registry.get("datasets", name).cls.protocol)
         used = {_spec(group).labels.protocol_path or _spec(group).labels.protocol for group in groups}
         if len(used) > 1:
-            raise UserError(f"Only its plugin knows {name}'s protocol. Pass --plugin, or give the study a `protocol`.")
+            raise UserError(f"{name} has runs of several protocols. Pass its --plugin, or give the study a `protocol`.")
         return used.pop()
 
     def _stored(self, groups: Sequence[Group]) -> Iterator[tuple[StoredRun, RunSpec]]:
@@ -139,7 +139,7 @@ class Results:
             versions, key=lambda runs: (self._is_loaded(runs[0].record.spec), max(r.record.written for r in runs))
         )
         log.warning(
-            "%s has runs of %d versions. These are of %s, which is %s.",
+            "%s has runs of %d versions. The table shows version %s, which is %s.",
             *(_name(runs[0]), len(versions), runs[0].record.spec.version),
             "loaded" if self._is_loaded(runs[0].record.spec) else "the last to be trained; --plugin chooses another",
         )
@@ -222,7 +222,7 @@ def _compatible(groups: list[Group], part: StudyPart) -> list[Group]:
         if all(_fit(group, other) for other in kept):
             kept.append(group)
     if len(kept) < len(groups):
-        log.warning("Runs on %s with other images or weights than the newest are left out.", part.dataset)
+        log.warning("Some runs on %s used other images or weights than the newest, and are left out.", part.dataset)
     return kept
 
 

@@ -246,7 +246,9 @@ def _fingerprints(location: Path, options: dict[str, object], workspace: Workspa
     try:
         return fingerprints(str(location), workspace, options)
     except UserError as error:
-        log.warning("Runs are found by their path alone, since %s cannot be read as they read it: %s", location, error)
+        log.warning(
+            "%s cannot be read as it was for its runs, so they are found by its path alone: %s", location, error
+        )
         return {}
 
 

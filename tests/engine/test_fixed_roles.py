@@ -121,11 +121,11 @@ def test_tables_show_only_the_target_and_say_what_selected(cli, workspace):
     for dataset in ("clinics", "farms"):
         dgbench.run(Request("bn", dataset, settings=SMALL), workspace)
     result = cli("table", "clinics")
-    assert result.code == 0 and "selected on East" in result.out and "--metric worst-group shows" in result.out
+    assert result.code == 0 and "selected on East" in result.out and "pass --metric worst-group" in result.out
     clinics, farms, averages = dgbench.tables(["clinics", "farms"], metric="worst-group")
     assert clinics.targets == farms.targets == ("west",) and averages.targets == ("clinics", "farms")
-    assert clinics.heading.selection == "Selected by worst-group accuracy on east."
-    assert farms.heading.selection == "Selected by source validation worst-group accuracy."
+    assert clinics.heading.selection == "The checkpoint is selected by worst-group accuracy on east."
+    assert farms.heading.selection == "The checkpoint is selected by source validation worst-group accuracy."
     assert not any(table.notes or table.rows[0].filling for table in (clinics, farms))
 
 

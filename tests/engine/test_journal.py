@@ -49,4 +49,4 @@ def test_a_run_that_is_resumed_in_another_precision_is_marked(train, cli):
     cpu = ("--device", "cpu", "--precision")
     assert train(*cpu, "bf16", stop=0).code == train(*cpu, "fp32", stop=2).code == 130
     assert train(*cpu, "fp32").json["resumed_from"] == 3
-    assert "trained on cpu in bf16, then resumed on cpu in fp32." in cli("table", "demo").out
+    assert "trained on cpu in bf16 and then resumed on cpu in fp32." in cli("table", "demo").out

@@ -95,7 +95,7 @@ def test_tables_and_predict_say_that_it_adapts_and_agree(sites, cli, caplog):
     trained("bn", sites)
     assert outcome.as_dict()["reads_target"]
     table = cli("table", sites).out
-    assert table.count("Adapts to the test images") == 1 and table.count("west") == 2
+    assert table.count("This method adapts to the test images") == 1 and table.count("west") == 2
 
     stored = load_file(next(Workspace().results.rglob(f"{outcome.evaluation.key}*.safetensors")))
     paths = [sites / name for name in json.loads(stored["ids"].numpy().tobytes())]

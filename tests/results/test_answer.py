@@ -82,7 +82,7 @@ def test_rows_that_read_the_target_are_never_the_choice(runs, cli, tmp_path):
     runs.score(record, "south", 97, "last", oracle=(97, 97))
     page = opening("--select", "oracle")
     assert [cell.text for cell in page.select("tbody td")][2] == "50.0" and len(page.select("tbody tr")) == 1
-    assert "a little optimistic for the next" in page.text and "on south alone" in page.text
+    assert "lower score at a new site" in page.text and "on south alone" in page.text
 
 
 def test_after_a_search_the_command_takes_the_trial_with_the_best_validation(runs):

@@ -145,7 +145,7 @@ def test_diverged_seeds_are_not_hidden(runs, grid, cells, cli):
     _, bn, sn = grid("toy")
     assert (bn[1], sn[:2]) == ("61.0 ± 1.0 [c]", ["SN [d,e]", "diverged"])
     text = cli("table", "toy").out
-    assert "[c] 2 of 3 seeds, 1 diverged." in text and "[d] 0 of 1 seed, 1 diverged." in text
+    assert "[c] This has 2 of 3 seeds (1 diverged)." in text and "[d] This has 0 of 1 seed (1 diverged)." in text
     assert "1 run of 7 diverged" in cells("toy")["bn", "north"]["notes"]
 
 
@@ -155,7 +155,7 @@ def test_missing_seeds_are_marked_and_leave_the_average_without_an_error(runs, c
     runs.add("sn", "east", 76, seed=1)
     table = cells("toy")
     assert table["bn", "average"]["notes"] is None
-    assert table["sn", "average"]["notes"] == "Missing seeds: seed 1 on north, south."
+    assert table["sn", "average"]["notes"] == "This row lacks seed 1 on north, south."
     assert [table["sn", "average"][key] for key in ("mean", "stderr", "n")] == [71, None, None]
     assert (
         "dgbench sweep toy --methods sn --protocol quick --targets north,south --seeds 2\n" in cli("table", "toy").out

@@ -122,7 +122,7 @@ def test_leave_one_out_without_its_runs_says_so(sweep, load, cell):
     sweep("d", line(0, at(0.9), hparams_seed=1))
     load()
     record = cell("--select", "leave-one-out")
-    assert record["mean"] == 50 and "passed over: seed 0 on minus90" in record["notes"]
+    assert record["mean"] == 50 and "passed over (seed 0 on minus90)" in record["notes"]
 
 
 def test_imported_rows_are_marked_and_apart_from_ours(sweep, load, runs, sheet, cli, workspace):
@@ -137,7 +137,7 @@ def test_imported_rows_are_marked_and_apart_from_ours(sweep, load, runs, sheet, 
         ("imported", "65.0", "5.0"),
     ]
     text = cli("table", "colored-mnist", "--protocol", "imported").out
-    assert "imported from DomainBed" in text and "divides by n, and ours by n - 1" in text and "10.0" not in text
+    assert "imported from DomainBed" in text and "by n and we by n - 1" in text and "10.0" not in text
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_a_nan_loss_is_divergence(sweep, load, grid, cli, done):
     assert load().json["diverged"] == 1
     row = grid("colored-mnist")[1]
     assert row[0].startswith("ERM [a") and row[3] == "60.0"
-    assert "[a] 1 of 2 seeds, 1 diverged." in cli("table", "colored-mnist").out
+    assert "[a] This has 1 of 2 seeds (1 diverged)." in cli("table", "colored-mnist").out
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_other_ranges_of_the_protocol_mark_every_searched_row(runs, drawn):
     search(runs, "bn")
     search(runs, "coral", **drawn)
     (own,), (theirs,) = marks().values()
-    assert own == theirs and own.startswith("Unequal search ranges") and f"drew {next(iter(drawn))} from" in own
+    assert own == theirs and "search ranges are unequal" in own and f"drew {next(iter(drawn))} from" in own
 
 
 def test_other_ranges_of_a_method_mark_its_row(runs):
@@ -103,10 +103,11 @@ def test_runs_in_another_precision_or_on_another_device_are_marked_in_tables_and
     runs.row("dson", (60, 60, 60), (60, 60, 60), made=("cuda", "fp32"))
     runs.row("sn", (50, 50, 50), (50, 50, 50))
     runs.add("sn", "east", 55, 1, made=("cpu", "bf16"))
+    differ = "The precisions or devices differ: this row trained on"
     assert marks() == {
         "bn": (),
-        "dson": ("Mixed precision or devices: trained on cuda in fp32, and other runs on cpu in fp32.",),
-        "sn": ("Mixed precision or devices: trained on cpu in bf16 (seed 1 on east), and other runs on cpu in fp32.",),
+        "dson": (f"{differ} cuda in fp32, while other runs trained on cpu in fp32.",),
+        "sn": (f"{differ} cpu in bf16 (seed 1 on east), while other runs trained on cpu in fp32.",),
     }
     assert {line.row.method: line.notes for line in study(runs, "bn", "dson", "sn").lines} == marks()
 

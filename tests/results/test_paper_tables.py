@@ -78,7 +78,8 @@ def test_a_row_with_fewer_seeds_has_a_footnote_and_is_not_bold(four, runs, grid,
     *_, dson, coral = grid("pacs")
     assert coral == ["CORAL [a]", *["99.0"] * 5] and dson[-1] == "**71.0 ± 0.6**"
     text = cli("table", "pacs").out
-    assert "[a] 1 seed, and not ranked against cells with more." in text and "over 3 seeds unless marked." in text
+    assert "[a] This has only 1 seed, so it is not ranked against cells with more." in text
+    assert "over 3 seeds unless marked." in text
 
 
 def test_the_caption_is_one_sentence_and_the_hashes_are_a_comment(four, cli):

@@ -256,7 +256,7 @@ def test_diverged_and_unfinished_runs_are_shown_as_such(runs, report):
     history = folder.write_file("history", ".json", to_json(History([2.0, 1e5, 3e38])))
     folder.write_record(replace(record, history=history, diverged_at=4))
     page = report("toy")
-    assert texts(page, ".scores .lost")[0] == "5.0" and "1 of 2 seeds, 1 diverged." in page.text
+    assert texts(page, ".scores .lost")[0] == "5.0" and "1 of 2 seeds (1 diverged)." in page.text
     assert "Any of these differences may be chance" in page.text
     assert texts(page, ".runs .badge") == ["diverged", "a run is unfinished"]
     assert texts(page, ".curves figcaption") == ["target north"]

@@ -49,14 +49,14 @@ def test_a_missing_trial_leaves_the_seed_out(search, runs, cells, select):
     remove(runs, search[0][1])
     cell = cells("toy", "--select", select)["bn", "east"]
     assert (cell["mean"], cell["incomplete"]) == (None, 1)
-    assert "some of its trials are missing: seed 0 on east" in cell["notes"]
+    assert "some of its trials are missing (seed 0 on east)" in cell["notes"]
 
 
 def test_a_seed_with_fewer_trials_is_left_out(search, runs, grid, cli):
     runs.add("bn", "east", 99, seed=1)
     row = grid("toy")[1]
     assert row[0].startswith("ERM [a") and row[2] == "50.0"
-    assert "[a] 1 of 2 seeds, 1 incomplete." in cli("table", "toy").out
+    assert "[a] This has 1 of 2 seeds (1 incomplete)." in cli("table", "toy").out
     assert "--targets north,east,south --seeds 2 --trials 3" in cli("table", "toy").out
 
 
@@ -99,7 +99,7 @@ def test_a_trial_whose_helper_diverged_loses(search, runs, cells):
 def test_one_trial_needs_no_helpers_and_says_that_nothing_was_chosen(runs, cli):
     runs.add("bn", "east", 50, last=60)
     text = cli("table", "toy", "--select", "leave-one-out").out
-    assert "60.0" in text and "nothing to choose from" in text
+    assert "60.0" in text and "nothing to choose" in text
 
 
 def test_the_oracle_needs_a_validation_split(runs, cells):
@@ -109,11 +109,11 @@ def test_the_oracle_needs_a_validation_split(runs, cells):
 
 
 def test_unequal_budgets_mark_both_rows(search, runs, cells):
-    assert "Unequal" not in cells("toy")["bn", "east"]["notes"]
+    assert "unequal" not in cells("toy")["bn", "east"]["notes"]
     runs.add("sn", "east", 40)
     table = cells("toy")
-    assert "Unequal search budgets: 3 trials per seed here" in table["bn", "east"]["notes"]
-    assert "Unequal search budgets: 1 trial per seed here" in table["sn", "east"]["notes"]
+    assert "unequal: this row had 3 trials for each seed" in table["bn", "east"]["notes"]
+    assert "unequal: this row had 1 trial for each seed" in table["sn", "east"]["notes"]
 
 
 def test_adapted_scores_follow_the_ordinary_choice(search, runs, sheet):

@@ -36,6 +36,15 @@ def test_records_without_titles_get_the_built_in_ones_and_csv_keeps_the_names(ru
     assert [sheet("office-home")[3][key] for key in ("method", "target")] == ["dson", "real_world"]
 
 
+def test_footnotes_name_domains_and_data_sets_as_the_table_does(cli, runs):
+    home = {"dataset": "office-home", "domains": ("art", "clipart", "product", "real_world")}
+    runs.row("dson", [1, 2, 3, 4], **home)
+    runs.add("dson", "real_world", 5, 1, made=("cuda", "fp32"), **home)
+    runs.row("dson", [1, 2, 3])
+    text = cli("table", "office-home", "toy").out
+    assert text.count("(seed 1 on Real-World)") == 2 and "] Office-Home: The precisions or devices differ" in text
+
+
 def test_a_plugins_title_comes_through_its_records(cli, grid, tmp_path):
     (file := tmp_path / "mine.py").write_text(PLUGIN.format(TITLES))
     assert cli("train", "mine", *TINY_FLAGS, "--target", "Ink", "--plugin", file).code == 0

@@ -71,7 +71,7 @@ def test_the_rows_are_the_files_and_a_published_one_is_never_bold(study, workspa
     ]
     markdown = cli("table", file).out
     (mark,) = re.findall(r"Theirs \\& co (\[\w\])", markdown)
-    assert f"{mark} Copied from its paper" in markdown and "emph" not in markdown and "| DSON" in markdown
+    assert f"{mark} This row is copied from its paper" in markdown and "emph" not in markdown and "| DSON" in markdown
     quoted = [r for r in cli("table", file, "--format", "json").json if r["method"] is None]
     assert [(r["mean"], r["published"]) for r in quoted] == [(None, 99.25), (None, None), (None, 98.5)]
 

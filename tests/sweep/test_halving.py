@@ -111,7 +111,7 @@ def test_combining_adapting_and_removing_weights_take_the_survivors(search, tria
     assert not list(workspace.results.glob("runs/*/checkpoints/*"))
 
     search(methods="ibn", trials=3)
-    assert cli("table", "demo", "--methods", "bn,ibn").out.count("Unequal searches") == 1
+    assert cli("table", "demo", "--methods", "bn,ibn").out.count("from full searches") == 1
 
 
 def test_a_table_never_takes_the_best_of_what_is_left_of_a_search():

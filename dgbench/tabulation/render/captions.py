@@ -9,7 +9,7 @@ from dgbench.tabulation.select import marks
 from dgbench.tabulation.table import Cell, Table
 
 NOT_OURS = "Published rows are copied from their papers, where the conditions differ, and are never ranked."
-HALVED = "Successive halving stopped the trials that were behind on validation early."
+HALVED = "Successive halving ended the search early for the trials that were behind on validation."
 _SELECTION = {
     "source": "selected by source validation",
     "leave-one-out": "selected by leave-one-out validation",
@@ -93,14 +93,14 @@ def _spread(counts: set[int]) -> str:
 
 def _trials(budgets: set[int], table: Table) -> str:
     if max(budgets, default=0) > 1:
-        return f"The best of {span(budgets, 'trial')} for each seed."
+        return f"Each seed shows the best of {span(budgets, 'trial')}."
     idle = budgets and table.select != "source" and not table.heading.imported
-    return "There was one trial, so nothing to choose from." if idle else ""
+    return "There was only one trial, so there was nothing to choose." if idle else ""
 
 
 def seeds(counts: set[int], imported: bool = False) -> str:
     if max(counts, default=0) <= 1:
-        return "One seed, so no error is given." if counts else ""
+        return "There is one seed, so no error is given." if counts else ""
     seeds = f"{max(counts)} seeds" if len(counts) == 1 else "the seeds, whose number differs between cells"
-    divisor = " DomainBed's own ± is smaller: its variance divides by n, and ours by n - 1." if imported else ""
-    return f"Mean ± standard error over {seeds}.{divisor}"
+    divisor = " DomainBed's own ± is smaller, since it divides the variance by n and we by n - 1." if imported else ""
+    return f"Each cell is the mean ± standard error over {seeds}.{divisor}"

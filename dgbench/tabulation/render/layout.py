@@ -135,13 +135,14 @@ def _tally(cell: Cell | None, most: int, ranked: bool) -> str | None:
     if cell is None or (cell.mean is None and not cell.diverged):
         return None
     reasons = (cell.diverged, "diverged"), (cell.incomplete, "incomplete")
-    lost = "".join(f", {len(seeds)} {why}" for seeds, why in reasons if seeds)
+    lost = ", ".join(f"{len(seeds)} {why}" for seeds, why in reasons if seeds)
+    aside = f" ({lost})" if lost else ""
     if cell.mean is not None and not cell.n:
-        return f"An average over unequal seeds{lost}."
+        return f"This averages cells that have different seeds{aside}."
     if lost:
-        return f"{cell.n} of {count(cell.n + len(cell.diverged) + len(cell.incomplete), 'seed')}{lost}."
-    aside = ", and not ranked against cells with more" if ranked else ""
-    return f"{count(cell.n, 'seed')}{aside}." if cell.n < most else ""
+        return f"This has {cell.n} of {count(cell.n + len(cell.diverged) + len(cell.incomplete), 'seed')}{aside}."
+    unranked = ", so it is not ranked against cells with more" if ranked else ""
+    return f"This has only {count(cell.n, 'seed')}{unranked}." if cell.n < most else ""
 
 
 def _ours(slot: Slot, rank: int | None, decimals: int) -> Text:

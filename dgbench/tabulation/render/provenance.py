@@ -87,7 +87,7 @@ def _grid(table: Table, places: Places, every_trial: bool) -> Grid:
         header=header,
         rows=[[_text(record[column]) for column in header] for record in records],
         alignment="".join("r" if column in _NUMBERS else "l" for column in header),
-        caption=f"{captions.caption([table])} The criterion is what the selection chooses by.",
+        caption=f"{captions.caption([table])} The criterion is the score by which a trial is chosen.",
         comment=captions.details([table]),
         notes=[f"{naming.label(row, table)}: {mark}" for row in rows for mark in row.marks],
         commands=commands if records else filling,

@@ -122,9 +122,9 @@ def _gain(row: Row, decimals: int) -> Text:
 
 
 def _gain_note(parts: list[Table]) -> str:
-    note = f"The gain is over {_baseline(parts)}, on the seeds that both rows have."
+    note = f"The gain is a row's average minus that of {_baseline(parts)}, over the seeds that both rows have."
     if all(row.differences[-1].p is None for table in parts for row in table.rows if row.differences):
-        return f"{note} None could be tested."
+        return f"{note} No gain could be tested for significance."
     return f"{note} A star marks p < {1 - LEVEL:.2f} in a paired t-test with Holm's correction."
 
 
@@ -156,12 +156,12 @@ def _differences(parts: list[Table], decimals: int) -> Grid:
         rows=rows,
         alignment="l" * len(header) + "rrrrrl",
         caption=(
-            f"Difference from {_baseline(parts)} on {heading.title or heading.dataset} in {unit}, by a two-sided "
-            "t-test paired by seed, which needs two seeds or more."
+            f"Difference from {_baseline(parts)} on {heading.title or heading.dataset} in {unit}. The test is a "
+            "two-sided t-test paired by seed, and needs two seeds or more."
         ),
         notes=[
-            "Each interval holds alone. The verdict follows Holm's correction, over the methods for an average and "
-            "over all methods and targets for one target."
+            "The intervals are not corrected for the number of comparisons, but the verdicts are, by Holm's method. "
+            "It corrects the methods' averages as one group, and all their single targets as another."
         ],
     )
 

@@ -22,7 +22,7 @@ def of(datasets: Sequence[Sequence[Table]]) -> list[Table]:
     if not found and sum(map(bool, datasets)) > 1:
         log.warning(
             "There is no table of averages. It needs one table for each data set, of runs that trained on all but the "
-            "target under matching conditions; --protocol narrows the choice."
+            "target under matching conditions. If a data set has several such tables, pick one with --protocol."
         )
     return found
 
@@ -37,7 +37,10 @@ def _combine(tables: list[Table]) -> Table:
     uses = Counter(names)
     names = [f"{name} ({place})" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
     named = [(name, row) for name, table in zip(names, tables, strict=True) for row in table.rows]
-    rows = [_row(dict(parts), names) for _, parts in sorted(by(named, lambda pair: pair[1].key).items())]
+    shown = {
+        name: each.title if each.title and uses[name] == 1 else name for name, each in zip(names, headings, strict=True)
+    }
+    rows = [_row(dict(parts), shown) for _, parts in sorted(by(named, lambda pair: pair[1].key).items())]
     rows.sort(key=lambda row: row.place or 0)
     heading = replace(
         headings[0],
@@ -55,14 +58,15 @@ def _combine(tables: list[Table]) -> Table:
         changes={k: v for k, v in headings[0].changes.items() if all(h.changes.get(k) == v for h in headings)},
         datasets=tuple(Domain(name, title=heading.title) for name, heading in zip(names, headings, strict=True)),
     )
-    notes = [f"{name} is synthetic data." for name, h in zip(names, headings, strict=True) if h.synthetic]
-    notes += [f"{name}: {note}" for name, table in zip(names, tables, strict=True) for note in table.notes]
+    notes = [f"{shown[name]} is synthetic data." for name, h in zip(names, headings, strict=True) if h.synthetic]
+    notes += [f"{shown[name]}: {note}" for name, table in zip(names, tables, strict=True) for note in table.notes]
     return Table(heading, rows, tables[0].metric, tables[0].select, tuple(notes), plugin_metric=tables[0].plugin_metric)
 
 
-def _row(parts: dict[str, Row], names: list[str]) -> Row:
+def _row(parts: dict[str, Row], shown: dict[str, str]) -> Row:
+    """`shown` has what the table calls each data set."""
     first = next(iter(parts.values()))
-    cells = {name: parts[name].average if name in parts else Cell() for name in names}
+    cells = {name: parts[name].average if name in parts else Cell() for name in shown}
     notes = tuple(dict.fromkeys(note for row in parts.values() for note in row.notes))
-    marks = tuple(f"{name}: {mark}" for name, row in parts.items() for mark in row.marks)
+    marks = tuple(f"{shown[name]}: {mark}" for name, row in parts.items() for mark in row.marks)
     return replace(first, cells=cells, notes=notes, marks=marks, filling=())

@@ -108,15 +108,15 @@ def _selection(select: str, spec: RunSpec) -> str:
     metric = METRICS[spec.selecting_metric].title
     if select == "oracle":
         return (
-            f"Oracle selection, which looked at the target: the trial with the best {metric} on the target's "
-            "validation split, scored on the rest at the last checkpoint."
+            f"Oracle selection looked at the target. It takes the trial with the best {metric} on the target's "
+            "validation split, and scores its last checkpoint on the rest of the target."
         )
     if select == "leave-one-out":
         return (
-            f"Leave-one-out selection: the trial with the best mean {metric} on each source when trained without it, "
-            "at the last checkpoint."
+            "Leave-one-out selection scores each source with a run that trained without it, and takes the last "
+            f"checkpoint of the trial with the best mean {metric}."
         )
     judged = f"{metric} on {', '.join(spec.validation_names)}" if spec.validation else f"source validation {metric}"
     if spec.protocol.select == "last":
-        return f"The last checkpoint, with trials selected by {judged}."
-    return f"Selected by {judged}."
+        return f"The last checkpoint is scored, and trials are selected by {judged}."
+    return f"The checkpoint is selected by {judged}."

@@ -22,14 +22,14 @@ from dgbench.tabulation.table import Heading, Row, Seed, Table, Trial, by
 PROTOCOL = "imported"
 _SHARED = {"batch_size", "lr", "resnet_dropout", "vit_dropout", "weight_decay", *UNSEARCHED}
 _DESCRIPTIONS = {
-    "source": "Checkpoint and trial are selected by source validation accuracy, as in DomainBed.",
+    "source": "The checkpoint and the trial are selected by source validation accuracy, as in DomainBed.",
     "leave-one-out": (
-        "Leave-one-out selection, as in DomainBed: the checkpoint and trial with the best mean accuracy on each "
-        "source when trained without it."
+        "Leave-one-out selection, as in DomainBed, scores each source with a run that trained without it, and takes "
+        "the checkpoint and trial with the best mean accuracy."
     ),
     "oracle": (
-        "Oracle selection, which looked at the target: as in DomainBed, the trial with the best accuracy on the "
-        "target's validation split, scored on the rest at the last checkpoint."
+        "Oracle selection looked at the target. As in DomainBed, it takes the trial with the best accuracy on the "
+        "target's validation split, and scores its last checkpoint on the rest of the target."
     ),
 }
 _Helpers = dict[tuple[int, int, frozenset[int]], ImportedRun]
@@ -73,10 +73,10 @@ def _table(runs: list[ImportedRun], select: str) -> Table:
         changes={key: show(value) for key, value in conditions.items()},
     )
     by_row = by(runs, lambda run: (run.algorithm, frozen(_options(run))))
-    rows = marks.marked([_row(own, facts, select) for own in by_row.values()])
+    rows = marks.marked([_row(own, facts, select) for own in by_row.values()], heading)
     notes = []
     if unfinished := sum(run.status == "unfinished" for run in runs):
-        notes.append(f"Left out: {count(unfinished, 'unfinished run')}.")
+        notes.append(f"The table leaves out {count(unfinished, 'unfinished run')}.")
     if any(cell.mean is None for row in rows for cell in row.cells.values()):
         notes.append("To fill an empty cell, complete the sweep in DomainBed and repeat dgbench import domainbed.")
     return Table(heading, rows, "accuracy", select, tuple(notes))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from dgbench.plumbing.words import count, inflected, some, span
 from dgbench.tabulation.select.cells import halved
-from dgbench.tabulation.table import Cell, Row, Seed, Trial, by
+from dgbench.tabulation.table import Cell, Heading, Row, Seed, Trial, by
 
-MISSING = "Missing seeds"
+MISSING = "This row lacks"
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,11 @@ def near_chance(accuracy: float, classes: int) -> bool:
     return accuracy < min(chance + 10, 2 * chance)
 
 
-def marked(rows: Sequence[Row]) -> list[Row]:
+def marked(rows: Sequence[Row], heading: Heading) -> list[Row]:
     """The rows of one table, in order, with their marks."""
     peers = Peers.of([cell for row in rows for cell in row.cells.values()])
-    return [replace(row, marks=tuple(of(row.cells, peers))) for row in sorted(rows, key=lambda row: row.key)]
+    ordered = sorted(rows, key=lambda row: row.key)
+    return [replace(row, marks=tuple(of(row.cells, peers, heading))) for row in ordered]
 
 
 def budgets(cells: Iterable[Cell]) -> set[int]:
@@ -53,44 +54,48 @@ def budgets(cells: Iterable[Cell]) -> set[int]:
     return {sum(trial.spent for trial in seed.trials if trial.ended) for seed in scored}
 
 
-def of(cells: Mapping[str, Cell], peers: Peers) -> Iterator[str]:
-    """For one row's cells, by target."""
+def of(cells: Mapping[str, Cell], peers: Peers, heading: Heading) -> Iterator[str]:
+    """For one row's cells, by target. The heading has the targets' titles."""
     trials, everyone = _trials(cells.values()), peers.budgets
     if any(trial.adapted_itself for trial in trials):
-        yield "Adapts to the test images as it predicts them, so these are not generalisation results."
+        yield "This method adapts to the test images as it predicts them, so these are not generalisation results."
     if len(everyone) > 1 and (own := budgets(cells.values())):
-        yield f"Unequal search budgets: {span(own, 'trial')} per seed here, and {span(everyone, 'trial')} in the table."
+        yield (
+            f"The search budgets are unequal: this row had {span(own, 'trial')} for each seed, and the table's rows "
+            f"had {span(everyone, 'trial')}."
+        )
     if any(trial.number for trial in trials) and (keys := {*peers.unlike_ranges, *_unlike_ranges(trials)}):
-        yield f"Unequal search ranges: not all runs in the table drew {some(keys)} from the same range."
+        yield f"The search ranges are unequal: not all runs in the table drew {some(keys)} from the same range."
 
     def places(test: Callable[[Seed], object]) -> str:
-        return _places({target: [n for n, s in cell.seeds.items() if test(s)] for target, cell in cells.items()})
+        return _places({t: [n for n, s in cell.seeds.items() if test(s)] for t, cell in cells.items()}, heading)
 
     if where := places(
         lambda seed: seed.chosen and len(seed.trials) == 1 and seed.chosen.number and seed.chosen.stages
     ):
-        yield f"Takes its settings from one trial of a search, which may have had the target as a source: {where}."
+        yield f"The settings come from one trial of a search, which may have had the target as a source ({where})."
     if peers.partly_halved and (where := places(lambda seed: seed.score is not None and halved(seed.trials))):
-        yield f"Unequal searches: halving stopped trials early here ({where}), but not everywhere in the table."
+        yield f"Halving stopped trials early in this row ({where}), while other scores are from full searches."
     lacking = {t: set(peers.seeds) - c.values.keys() - c.diverged - c.incomplete for t, c in cells.items() if c.n}
-    if where := _places(lacking):
-        yield f"{MISSING}: {where}."
+    if where := _places(lacking, heading):
+        yield f"{MISSING} {where}."
     all_seeds = [seed for cell in cells.values() for seed in cell.seeds.values()]
     for problem in dict.fromkeys(seed.problem for seed in all_seeds if seed.problem):
-        yield f"A seed is left out where {problem}: {places(lambda seed: seed.problem == problem)}."  # noqa: B023
+        yield f"A seed is left out because {problem} ({places(lambda seed: seed.problem == problem)})."  # noqa: B023
     if where := places(lambda seed: seed.score is not None and not all(trial.ended for trial in seed.trials)):
-        yield f"Trials with unfinished or missing runs were passed over: {where}."
+        yield f"Trials with unfinished or missing runs were passed over ({where})."
     ended = [trial for trial in trials if trial.ended and trial.stages]
     for stages, own_trials in sorted(by(ended, lambda trial: trial.stages).items()):
         if stages != (peers.arithmetic,):
-            others = "" if stages[1:] else f", and other runs on {peers.arithmetic}"
+            others = "" if stages[1:] else f", while other runs trained on {peers.arithmetic}"
             where = places(lambda seed: any(t.ended and t.stages == stages for t in seed.trials))  # noqa: B023
             which = f" ({where})" if len(own_trials) < len(ended) else ""
-            yield f"Mixed precision or devices: trained on {', then resumed on '.join(stages)}{which}{others}."
+            trained = " and then resumed on ".join(stages)
+            yield f"The precisions or devices differ: this row trained on {trained}{which}{others}."
     if diverged := {trial.run for trial in trials if trial.status == "diverged"}:
         yield f"{count(len(diverged), 'run')} of {len({trial.run for trial in trials})} diverged."
     if where := places(lambda seed: seed.chosen and seed.chosen.near_chance):
-        yield f"Validation accuracy is near chance: {where}."
+        yield f"Validation accuracy is near chance ({where})."
 
 
 def _trials(cells: Iterable[Cell]) -> list[Trial]:
@@ -110,10 +115,10 @@ def _unlike_ranges(trials: Iterable[Trial]) -> set[str]:
     return keys
 
 
-def _places(seeds: Mapping[str, Collection[int]]) -> str:
-    """Such as 'seeds 1, 2 on photo, sketch'."""
+def _places(seeds: Mapping[str, Collection[int]], heading: Heading) -> str:
+    """Such as 'seeds 1, 2 on Photo, Sketch'."""
     targets = by((target for target in seeds if seeds[target]), lambda target: tuple(sorted(seeds[target])))
     return "; ".join(
-        f"{inflected(len(numbers), 'seed')} {', '.join(map(str, numbers))} on {', '.join(names)}"
+        f"{inflected(len(numbers), 'seed')} {', '.join(map(str, numbers))} on {', '.join(map(heading.title_of, names))}"
         for numbers, names in targets.items()
     )

@@ -36,12 +36,12 @@ def _table(group: Group, rows: list[list[Entry]], selector: Selector, adapted_by
     seeds = sorted({entry.spec.seed for entry in entries})
     notes = [*group.notes, *(note for entry in entries for note in entry.notes(selector.adaptation))]
     if searched := sorted({key for entry in entries for key in entry.spec.searched if key.startswith("protocol.")}):
-        notes.append(f"The search varies {', '.join(searched)}; the caption gives the values of trial 0.")
+        notes.append(f"The search varies {', '.join(searched)}, so the stated conditions are those of trial 0.")
     if not group.host and (official := entries[0].run.dataset.official_metric) not in ("", selector.metric.name):
-        notes.append(f"This benchmark ranks by another metric, which --metric {official} shows.")
+        notes.append(f"This benchmark officially ranks by another metric. To see it, pass --metric {official}.")
     heading = headings.of(group, entries[0], selector, adapted_by)
     values = across.values([row[0].spec for row in rows], group.keys)
-    marked = marks.marked([_row(group, *pair, seeds, selector) for pair in zip(rows, values, strict=True)])
+    marked = marks.marked([_row(group, *pair, seeds, selector) for pair in zip(rows, values, strict=True)], heading)
     metric, unique = selector.metric.name, tuple(dict.fromkeys(notes))
     return Table(heading, marked, metric, selector.select, unique, plugin_metric=selector.plugin_metric)
 

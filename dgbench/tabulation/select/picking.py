@@ -25,4 +25,4 @@ def _pick(table: Table, names: Sequence[str], baseline: str | None) -> Table:
     for row in naming.baselines(table, baseline) if baseline else ():
         rows.setdefault(row.key, replace(row, place=-1))
     # A row is marked against those that stand beside it.
-    return replace(table, rows=sorted(marks.marked(list(rows.values())), key=lambda row: row.place or 0))
+    return replace(table, rows=sorted(marks.marked(list(rows.values()), table.heading), key=lambda row: row.place or 0))

@@ -71,7 +71,7 @@ class Choice:
         if not rows:
             raise UserError(f"No method has a score on each of {', '.join(self.targets)}. Pick some with --target.")
         if lacking := [name for name in self.rows if name not in rows]:
-            log.warning("Left out for lack of a target: %s. --target picks others.", "; ".join(lacking))
+            log.warning("These rows lack a target and are left out: %s. Pick others with --target.", "; ".join(lacking))
         return rows
 
     def averaged(self, row: Row, values: Callable[[Cell], Mapping[int, Mapping[K, float]]]) -> dict[K, Cell]:

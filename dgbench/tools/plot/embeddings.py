@@ -48,7 +48,7 @@ def _runs(choice: Choice) -> tuple[str, dict[str, Shown]]:
     choice.require_ours("weights")
     if len(choice.rows) > _MOST_METHODS:
         example = ",".join(naming.name_of(row, choice.table) for row in [*choice.rows.values()][:2])
-        raise UserError(f"At most {_MOST_METHODS} methods stand side by side. Pick two, as in --methods {example}.")
+        raise UserError(f"At most {_MOST_METHODS} methods fit side by side. Pick two, as in --methods {example}.")
     target, *others = choice.targets
     if others:
         raise UserError(f"Each target has its own runs. Pick one of {', '.join(choice.targets)} with --target.")

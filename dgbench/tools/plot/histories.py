@@ -50,7 +50,7 @@ def of_curves(choice: Choice, asked: Sequence[str]) -> tuple[Figure, str]:
     titles = {_VALIDATION: f"Source val. {metric.label}", _LOSS: "Training loss"}
     shown = {titles.get(name, name): found[name] for name in asked or known[:_MOST_PANELS]}
     if not asked and known[_MOST_PANELS:]:
-        log.info("There are more curves, which --y picks: %s.", ", ".join(known[_MOST_PANELS:]))
+        log.info("There are more curves, which you can pick with --y: %s.", ", ".join(known[_MOST_PANELS:]))
     pens = choice.pens([method for method in rows if any(method in each for each in shown.values())])
     diverged = any(row.cells[target].diverged for row in rows.values() for target in choice.targets)
     caption = (

@@ -35,7 +35,7 @@ def of_gains(choice: Choice) -> tuple[Figure, str]:
     figure = gains.draw(columns, rows, choice.metric, choice.width, stressed=with_average, baseline=choice.baseline)
     tested = any(difference.interval for _, found in rows for difference in found)
     marks = choice.seeds(f"Lines are paired {LEVEL:.0%} intervals") + (
-        " An arrow ends one that is cut off." * gains.cuts_off(rows, choice.metric)
+        " An interval that is cut off ends in an arrow." * gains.cuts_off(rows, choice.metric)
         + " Filled markers are significant after Holm's correction over these methods and all targets." * tested
     )
     return figure, f"Each method's target {choice.metric.title} minus that of {choice.baseline}. {marks}"

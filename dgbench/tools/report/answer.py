@@ -52,11 +52,11 @@ def answer(tables: list[Table], baseline: str | None) -> Answer | None:
         notes.append(f"The ranking is on {shown} alone, since the baseline has no score on the other targets.")
     if found.unranked:
         names = ", ".join(_name(row, table) for row in found.unranked)
-        notes.append(f"Not ranked, for lack of a score on some target: {names}.")
+        notes.append(f"These rows are not ranked, since they lack a score on some target: {names}.")
     if len(tables) > 1:
         notes.append(
-            "Only the conditions with the most scores are ranked; --protocol picks others. "
-            "Rows that read the target are never chosen."
+            "The runs were made under several conditions, and only those with the most scores are ranked. Pick others "
+            "with --protocol. Rows that read the target are never chosen."
         )
     choice, caption = _name(found.choice.row, table), captions.caption([table])
     return Answer(choice, _reason(found), found.choice.row.final_command(), lines, caption, footnotes, notes)
@@ -94,7 +94,7 @@ def _reason(found: Ranking) -> str:
     best, reason = found.rows[0], "It is the baseline, and no other row clearly beats it."
     if best is found.baseline:
         return reason
-    return f"{reason} {_name(best.row, table)} is ahead, but that may be chance; more seeds would tell."
+    return f"{reason} {_name(best.row, table)} is ahead, but that may be chance. More seeds would tell."
 
 
 def _line(each: Ranked, found: Ranking, footnotes: list[str]) -> Line:

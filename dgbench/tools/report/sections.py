@@ -27,7 +27,7 @@ from dgbench.tools.report.predictions import Mistake, confident_mistakes, confus
 from dgbench.tools.report.thumbnails import Thumbnails
 
 MISTAKES = 8
-_IMPORTED = "Losses and all that needs logits or classes are left out: an import from DomainBed has only accuracies."
+_IMPORTED = "An import from DomainBed has only accuracies, so losses, confidence and classes are left out."
 
 
 @dataclass
