@@ -86,7 +86,7 @@ def papers_data(folder):
                 write(dataset.root / "splits", {f"{domain.name}_{s}_kfold.txt": t.encode() for s, t in texts.items()})
     for seed, domain in enumerate(open_dataset("digits-five", workspace).domains):
         write_digits(workspace.data / "digits-five" / domain.name, seed, 100)
-    write_digits(workspace.data / "rotated-mnist" / "mnist", 9, 100)
+    write_digits(workspace.data / "rotated-mnist" / "mnist", 9, 1000)
     return workspace.data
 
 

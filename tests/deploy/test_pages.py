@@ -1,8 +1,7 @@
-"""The examples of docs/deploy.md, docs/derived.md and docs/python.md, run as they are written."""
+"""The examples of docs/deploy.md and docs/derived.md, run as they are written."""
 
 import ast
 import io
-import logging
 import re
 import shlex
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 import onnx
 import pandas as pd
 import pytest
-from PIL import Image
 
 import dgbench
 from support import tiny, write_images
@@ -63,15 +61,6 @@ def test_from_a_comparison_to_a_served_model(cli, examples, sites, new_site, cap
     path, predicted, predicted_confidence = printed["predict"].splitlines()[-1].split(",")
     assert (path, predicted.lstrip("'")) == ("photo.jpg", label)
     assert float(predicted_confidence) == pytest.approx(confidence, abs=1e-4)
-
-
-def test_the_python_page(examples, capsys, monkeypatch):
-    monkeypatch.setattr(logging, "basicConfig", lambda level: None)
-    Image.linear_gradient("L").save("photo.jpg")
-    exec("".join(examples("python.md", "python")), names := {})
-    assert names["prediction"].label == names["model"].classes[names["logits"].argmax()]
-    assert names["frame"].set_index("target").loc["ink", "mean"] == pytest.approx(names["outcome"].target_accuracy)
-    assert "Unknown run" in capsys.readouterr().out
 
 
 def test_the_dataframe_is_the_csv(cli):

@@ -122,7 +122,7 @@ def test_leave_one_out_without_its_runs_says_so(sweep, load, cell):
     sweep("d", line(0, at(0.9), hparams_seed=1))
     load()
     record = cell("--select", "leave-one-out")
-    assert record["mean"] == 50 and "passed over (seed 0 on minus90)" in record["notes"]
+    assert record["mean"] == 50 and "passed over (seed 0 on −90%)" in record["notes"]
 
 
 def test_imported_rows_are_marked_and_apart_from_ours(sweep, load, runs, sheet, cli, workspace):
