@@ -49,7 +49,8 @@ def table(
     from rich.text import Text
 
     room = width or sys.maxsize
-    limits, blocks = _limits(header, rows, alignment, room), []
+    limits = _limits(header, rows, alignment, room)
+    blocks: list[str] = []
     for chosen in _blocks([least for least, _ in limits], keys, room):
         widths = _shared([limits[n] for n in chosen], [Text(header[n]).cell_len for n in chosen], room)
         heads = (

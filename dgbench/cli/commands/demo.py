@@ -48,7 +48,7 @@ def command(
     training = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
     training += _given(gpu=gpu, device=device, precision=precision)
     steps = {
-        "Add CORAL and SWAD": ["sweep", "demo", "--methods", "coral,bn+swad", *training, *folders],
+        "Compare ERM with CORAL and SWAD": ["sweep", "demo", "--methods", "bn,coral,bn+swad", *training, *folders],
         "Print all the rows as a table for a paper": ["table", "demo", "--format", "latex", *folders],
         "Start a method of your own": ["new", "method", "my-idea"],
     }
