@@ -122,7 +122,10 @@ def test_a_row_that_lacks_a_target_is_not_averaged_beside_the_others(runs, cli, 
     for weight in (1, 2):
         runs.row("mine", MINE[0].tolist(), options={"weight": weight})
     runs.add("mine", "north", 99.0, options={"weight": 3})
-    assert "lack a target and are left out: mine (weight=3)" in cli("plot", "sensitivity", "toy", "--output", tmp_path / "a.svg").err
+    assert (
+        "lack a target and are left out: mine (weight=3)"
+        in cli("plot", "sensitivity", "toy", "--output", tmp_path / "a.svg").err
+    )
     assert len(dgbench.plot("sensitivity", "toy", tmp_path / "a.svg").figure.axes[0].lines[0].get_xdata()) == 2
 
 
