@@ -1,6 +1,7 @@
 """The benchmarks still run against today's engine. Nothing here depends on how fast they are."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -28,3 +29,28 @@ def test_the_kills_benchmark_kills_and_compares():
     assert done.returncode == 0, done.stderr
     kills, _, _, runs, identical = map(int, re.findall(r"\d+", done.stdout.splitlines()[-1]))
     assert kills == 2 and runs == identical > 0
+
+
+def printed_by(name, flags, monkeypatch, capsys):
+    """Run a benchmark in this process, which has imported torch already."""
+    monkeypatch.setattr(sys, "argv", [name, *flags.split()])
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    runpy.run_path(str(ROOT / "benchmarks" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_halving_benchmark_counts_the_steps_that_it_saves(cli, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: cli(*command[3:]))
+    flags = f"{tmp_path / 'new'} demo --methods bn --targets ink --trials 3 --steps 2 --batch-size 2 --image-size 8"
+    flags += " --set protocol.validate_every=1 --workers 0"
+    assert "Halving took 5 of 6 steps" in printed_by("halving.py", flags, monkeypatch, capsys)
+
+
+def test_the_slow_disk_benchmark_gives_a_row_for_each_disk(monkeypatch, capsys):
+    printed = printed_by("slow_disk.py", "--steps 5 --card-ms 1 --disk-ms 0 2", monkeypatch, capsys)
+    assert re.findall(r"^\| +(\d+) \|", printed, re.MULTILINE) == ["0", "2"]
+
+
+def test_the_table_benchmark_times_each_command(monkeypatch, capsys):
+    printed = printed_by("table_time.py", "--runs 100 --rounds 1", monkeypatch, capsys)
+    assert "--baseline" in printed and "oracle" in printed
