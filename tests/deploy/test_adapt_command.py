@@ -141,7 +141,7 @@ def test_what_cannot_be_used_is_named_and_left_out(trained, east, cli):
 @pytest.mark.parametrize(("after", "warns"), [([0, 1, 2, 3], False), ([0, 0, 0, 1], True), ([3, 1, 1, 2, 0], False)])
 def test_a_collapse_onto_few_classes_is_reported(after, warns, caplog):
     warn_of_collapse(np.eye(4), np.eye(4)[after], "abcd", "east")
-    assert ("100% of those for east name 2 classes of 4 (a, b), where 50% did" in caplog.text) == warns
+    assert ("100% of the images of east now go to 2 classes of 4 (a, b), against 50%" in caplog.text) == warns
     assert bool(caplog.text) == warns
 
 
