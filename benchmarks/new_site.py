@@ -86,7 +86,14 @@ def main() -> None:
         before, after = (measured(folder, "eval", each["run"], "--dataset", "audit") for each in (run, calibrated))
         scores = calibrated["before"]["accuracy"], before["target_accuracy"], before["target_ece"], after["target_ece"]
         rows.append([name, run["seconds"], *scores])
-    header = ["run", "CPU seconds", "accuracy on labelled", "accuracy on audit", "ECE", "ECE once calibrated on labelled"]
+    header = [
+        "run",
+        "CPU seconds",
+        "accuracy on labelled",
+        "accuracy on audit",
+        "ECE",
+        "ECE once calibrated on labelled",
+    ]
     print(tabulate(rows, header, "github", floatfmt=["", ".0f", *[".1f"] * 4]))
     print(f"ECE on source validation: {on_sources['before']['ece']:.1f}, and {on_sources['after']['ece']:.1f} after")
     many = measured(folder, "adapt", trained, "many", "--method", "tent")
