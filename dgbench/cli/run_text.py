@@ -109,10 +109,11 @@ def _curve(run: Description) -> str:
     kept = (run["selected_step"], run["steps"])
     shown = [found for place, found in enumerate(validations, 1) if place % stride == 0 or found["step"] in kept]
     rows, since, domains = [], 0, list(shown[0]["sources"]) if shown else []
+    length = _BAR // 2 if (width := _width()) and width < 100 else _BAR
     for found in shown:
-        step, bar = found["step"], "#" * round(_BAR * found["accuracy"] / 100)
+        step, bar = found["step"], "#" * round(length * found["accuracy"] / 100)
         scores = [f"{value:.1f}" for value in (*map(found["sources"].get, domains), found["accuracy"])]
-        mark = f"{bar:.<{_BAR}}" + (" selected" if step == run["selected_step"] else "")
+        mark = f"{bar:.<{length}}" + (" selected" if step == run["selected_step"] else "")
         rows.append([str(step), f"{fmean(losses[since:step]):.4g}", f"{found['loss']:.4g}", *scores, mark])
         since = step
     header = ["step", "train loss", "val loss", *domains, "mean", "validation accuracy (%)"]
