@@ -25,3 +25,18 @@ def test_publish_a_method(follow):
         assert "Output written on paper.pdf" in log and not re.search("undefined|Overfull", log)
         assert all(f"./{name}" in log.replace("\n", "") for name in ("table.tex", "gains.pdf", "sensitivity.pdf"))
         assert "Deep" in Path("paper.bbl").read_text("utf-8")
+
+
+def test_the_readme(follow, workspace):
+    printed = follow("../README.md", only_parsed=["make ", "dgbench download"])
+    page = (ROOT / "README.md").read_text("utf-8")
+    for title in ("ERM", "DSON"):
+        ours, shipped = (
+            re.search(rf"^\| {title}\b.*", text, re.MULTILINE)[0] for text in (page, printed["--reference"])
+        )
+        assert re.findall(r"\d+\.\d", ours) == re.findall(r"\d+\.\d", shipped)
+    assert "small-features" in printed["--plugin"] and "missing or damaged" not in Path("report.html").read_text(
+        "utf-8"
+    )
+    assert f"and {len(workspace.registry.all('methods')) - 34} more methods" in page
+    assert {f"docs/{each.name}" for each in ROOT.glob("docs/*.md")} == set(re.findall(r"docs/\w+\.md", page))

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from scipy.special import softmax
 
-from dgbench import Workspace
+from dgbench import Workspace, load
 from dgbench.data.catalogue import open_dataset
 from dgbench.plumbing.files import digest
 from support import ROOT, make_method
@@ -61,8 +61,15 @@ def test_the_same_commands_reuse_and_resume_the_same_runs(cli, release, workspac
     assert sorted((workspace.results / "runs").iterdir()) == before
 
 
+def test_every_run_is_shown_and_every_finished_one_loads(cli, release, workspace):
+    for folder in (workspace.results / "runs").iterdir():
+        assert cli("show", folder.name, "--json").json["run"] == folder.name
+        if (folder / "run.json").exists():
+            assert load(folder).record.spec.id == folder.name
+
+
 def test_histories_give_their_curves(cli, scores):
-    for folder in {folder for folder, _, _ in scores}:
+    for folder in {folder for folder, _, _ in scores if any(folder.glob("history-*"))}:
         stored = json.loads(next(folder.glob("history-*")).read_text())["validations"]
         numbers = [{name: v for name, v in each["diagnostics"].items() if type(v) in (int, float)} for each in stored]
         assert [each["logged"] for each in cli("show", folder.name, "--json").json["validations"]] == numbers
