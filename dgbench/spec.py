@@ -268,8 +268,10 @@ class RunSpec:
     @property
     def started_from(self) -> str | None:
         """The hash of the weights that `--init` gave its backbone."""
-        made = self.members[0].made
-        return made.parents[0].weights_sha256 if made else None
+        if not (made := self.members[0].made):
+            return None
+        (parent,) = made.parents
+        return parent.spec.started_from if parent.spec.protocol.fixed_features else parent.weights_sha256
 
     def seen_in(self, dataset: str | None) -> set[str]:
         """The domains of the data set with this registered name that it, or any ancestor, trained on."""

@@ -42,17 +42,24 @@ class Commands(TyperGroup):
 
 
 class Command(TyperCommand):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        assert self.callback
-        declared = inspect.signature(self.callback).parameters
-        entries = [_Entry.of(each, declared[str(each.name)]) for each in self.params]
+    def format_usage(self, ctx: Any, formatter: Any) -> None:
+        entries = self._entries()
         arguments = [each for each in entries if each.topic == _ARGUMENTS]
         usage = [each.term if each.required else f"[{each.term}]" for each in arguments]
         usage += [each.term for each in entries if each.required and each not in arguments]
         formatter.write_usage(ctx.command_path, " ".join([*usage, "[OPTIONS]"]))
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.format_usage(ctx, formatter)
         _write_description(formatter, self.help)
+        entries = self._entries()
         for topic in (_ARGUMENTS, _OWN, *_TOPICS):
             _write_section(formatter, topic, ((each.term, each.text) for each in entries if each.topic == topic))
+
+    def _entries(self) -> list["_Entry"]:
+        assert self.callback
+        declared = inspect.signature(self.callback).parameters
+        return [_Entry.of(each, declared[str(each.name)]) for each in self.params]
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,7 @@ def test_a_commands_help_fits_and_has_every_flag_and_an_example_that_parses(name
         assert all(flag in text for flag in parameter.opts if flag.startswith("-"))
     examples = re.findall(rf"^    dgbench {name}\b(.*)", text, re.MULTILINE)
     assert examples and all(command.make_context(name, shlex.split(example)) for example in examples)
+
+
+def test_a_mistake_gets_the_same_usage_line(cli):
+    assert cli("calibrate").err.startswith("Usage: dgbench calibrate RUN [IMAGES] [OPTIONS]\n")

@@ -73,6 +73,8 @@ if __name__ == "__main__":
         with patch.object(dgbench.Method, "after_step", interrupt):
             for command in COMMANDS["interrupted"]:
                 run(command, data)
+    for record in (FIXTURE / "results").glob("runs/*/*.json"):  # a record says where its plugins were
+        record.write_text(record.read_text().replace(str(FIXTURE.resolve()), "/fixture"))
     for lock in FIXTURE.rglob(".lock"):
         lock.unlink()
     (FIXTURE / "commands.json").write_text(json.dumps(COMMANDS, indent=1) + "\n")
