@@ -5,9 +5,9 @@ head, which is fitted further to every batch. The features minimise that head's 
 weighted towards the worst. A second term stands for how the head would follow the features: with g_Q and g_P its
 gradients on Q and on the others, and H its Hessian on Q, it is −λ g_Q · H⁻¹ g_P, where H⁻¹ g_P is held constant.
 
-Departures: the plain phase (200 of 5,001 steps) is a fraction of the run. The series for H⁻¹ g_P starts with g_P, which
-the released code overwrites with the next term. The gradient has the same weights of the sources as the loss, where
-that code shifts them between its forward and backward passes.
+Departures: the plain phase (200 of 5,001 steps) is a fraction of the run, and a checkpoint from it is never selected.
+The series for H⁻¹ g_P starts with g_P, which the released code overwrites with the next term. The gradient has the same
+weights of the sources as the loss, where that code shifts them between its forward and backward passes.
 
 That code gives the transfer risk a weight of 1, which hardly learns under SGD. The default here is 0.1, chosen on
 source validation, and a search varies it.
@@ -44,7 +44,7 @@ def inverse_hessian_times(vectors: Tensor, features: Tensor, p: Tensor) -> Tenso
     return total
 
 
-@register("trm", version=1, title="TRM", bibtex=BIBTEX, family="robust risk")
+@register("trm", version=2, loads=[1], title="TRM", bibtex=BIBTEX, family="robust risk")
 class TRM(Method):
     @dataclass(frozen=True)
     class Options:
@@ -73,10 +73,16 @@ class TRM(Method):
     def idea_starts(self) -> float:
         return self.options.start
 
+    def plain_steps(self) -> int:
+        return round(self.options.start * self.trainer.steps)
+
+    def selectable(self) -> bool:
+        return self.trainer.step > self.plain_steps()
+
     def loss(self, batch: Batch) -> Tensor:
         features = self.backbone(batch.images)
         error = cross_entropy(self.head(features), batch.labels)
-        if self.trainer.step < round(self.options.start * self.trainer.steps):
+        if self.trainer.step < self.plain_steps():
             return error
         blocks = (batch.num_domains, -1)
         risk = self.transfer_risk(features.unflatten(0, blocks), batch.labels.unflatten(0, blocks))

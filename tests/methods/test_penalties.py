@@ -96,6 +96,7 @@ def test_vrex_divides_the_whole_loss_by_a_large_weight():
     [
         *((name, {"anneal": 0.4}, 2) for name in ("ib-erm", "eqrm", "rdm", "fishr")),
         ("ib-irm", {"anneal": 0.2, "ib_anneal": 0.6}, 3),
+        ("trm", {"start": 0.4}, 2),
         *((name, {"anneal": 0.4}, 0) for name in ("irm", "vrex")),
     ],
 )
