@@ -21,6 +21,25 @@ sys.path.append(str(Path(__file__).parent / "results"))
 
 import test_domainbed as sweeps
 
+WEIGHTS = {
+    "cad weight": ("CAD", "lmbda"),
+    "cdann weight": ("CDANN", "lambda"),
+    "condcad weight": ("CondCAD", "lmbda"),
+    "fishr weight": ("Fishr", "lambda"),
+    "ib-erm weight": ("IB_ERM", "ib_lambda"),
+    "ib-irm ib_weight": ("IB_IRM", "ib_lambda"),
+    "ib-irm weight": ("IB_IRM", "irm_lambda"),
+    "iga weight": ("IGA", "penalty"),
+    "irm weight": ("IRM", "irm_lambda"),
+    "mmd weight": ("MMD", "mmd_gamma"),
+    "rdm weight": ("RDM", "rdm_lambda"),
+    "sd weight": ("SD", "sd_reg"),
+    "transfer weight": ("Transfer", "t_lambda"),
+    "urm weight": ("URM", "urm_adv_lambda"),
+    "vrex weight": ("VREx", "vrex_lambda"),
+}
+"""From our method and option to DomainBed's. Its TRM has no such value, and adds the transfer risk as it is."""
+
 
 def means(sweep):
     """For each rule, each target's mean over the seeds, in percent."""
@@ -51,6 +70,7 @@ def facts(checkout):
         tied = means(folder)
     return {
         "learning rates": {name: default_hparams("ERM", name)["lr"] for name in ("VLCS", "ColoredMNIST")},
+        "default weights": {ours: default_hparams(name, "PACS")[key] for ours, (name, key) in WEIGHTS.items()},
         "means of the sample": means(checkout / "domainbed" / "misc" / "test_sweep_data"),
         "means of the sweep with ties": tied,
     }

@@ -2,14 +2,17 @@
 
 import re
 from collections import defaultdict
+from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
 
 import pytest
 
-from dgbench.spec import DomainSpec
+from dgbench.spec import DomainSpec, MethodSpec
 from dgbench.studies.published import published_alone
+from dgbench.tabulation.select import lowered
 from dgbench.tabulation.table import AVERAGE
+from support import DOMAINBED
 
 PACS = {"dataset": "pacs", "domains": ("art_painting", "cartoon", "photo", "sketch")}
 
@@ -118,3 +121,32 @@ def test_domainbeds_cells_give_its_averages_over_the_data_sets(workspace, select
             means[row.method].append(fmean(row.values[domain.name] for domain in domains))
             assert row.values[AVERAGE] == pytest.approx(means[row.method][-1], abs=0.1)
     assert [fmean(means[method]) for method in ("bn", "coral")] == pytest.approx(averages, abs=0.1)
+
+
+def test_a_default_weight_below_domainbeds_gets_a_footnote_under_its_protocol(runs, cli):
+    def notes(protocol, *flags):
+        records = cli("table", "pacs", "--protocol", protocol, "--format", "json", *flags).json
+        return {(r["method"], r["variant"] or ""): r["notes"] or "" for r in records if r["protocol"] != "published"}
+
+    for protocol, options in [("domainbed", {}), ("domainbed", {"weight": 100.0}), ("quick", {})]:
+        conditions = {"labels": {"protocol": protocol}, "protocol": {"steps": len(protocol)}}
+        runs.add("irm", "sketch", 40, **PACS, **conditions, options=options)
+    told = "The default weight is 0.1 where DomainBed's is 100, so that it also learns under SGD."
+    for flags in ((), ("--published",)):
+        found = notes("domainbed", *flags)
+        assert f"{told} For DomainBed's, pass --set weight=100 --set rescale=false." in found["irm", ""]
+        assert "DomainBed's" not in found["irm", "weight=100"]
+    assert "DomainBed's" not in notes("quick")["irm", ""]
+    assert told in cli("table", "pacs", "--published").out
+
+
+@pytest.mark.parametrize(("weight", "theirs"), (DOMAINBED["default weights"] | {"trm weight": 1}).items())
+def test_that_footnote_gives_domainbeds_own_default(workspace, weight, theirs):
+    name, key = weight.split()
+    defaults = asdict(workspace.registry.get("methods", name).cls.Options())
+    notes = lowered.notes(MethodSpec(name, "1", defaults=defaults))
+    if defaults[key] == theirs:
+        assert notes == ()
+    else:
+        assert f" {key} is {defaults[key]:g} where DomainBed's is {theirs:g}," in notes[0]
+        assert f"--set {key}={theirs:g}" in notes[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 from dgbench.results.records import ITSELF
 from dgbench.tabulation import titles
-from dgbench.tabulation.select import across, cells, grouping, headings, marks
+from dgbench.tabulation.select import across, cells, grouping, headings, lowered, marks
 from dgbench.tabulation.select.commands import Commands
 from dgbench.tabulation.select.grouping import Entry, Group
 from dgbench.tabulation.select.rules import Selector
@@ -72,6 +72,7 @@ def _row(group: Group, entries: list[Entry], conditions: dict[str, Any], seeds: 
     repeating = making if derived else commands.repeating
     found = cells.of_row(selector.trials(entries), group.targets, selector.choose, repeating)
     notes = tuple(dict.fromkeys(note for entry in entries for note in entry.run.footnotes()))
+    notes += lowered.notes(spec.method) if any(e.spec.labels.protocol == "domainbed" for e in entries) else ()
     filling = () if derived else commands.filling(found, seeds)
     aliases = {alias: name for entry in entries for alias, name in entry.run.other_names().items()}
     searched = {key for entry in entries for key in entry.spec.searched}
