@@ -60,7 +60,7 @@ def print_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
         say(f"{name}{split}{branch}{adapted}: {figures} of {scores.images:,} images{_interval(evaluation.interval)}")
     if spec.sites:
         sites = " and ".join(dict.fromkeys(site.name for site in spec.sites))
-        say(f"The run has read images of {sites}, so a score there is not a generalisation result.")
+        say(f"The run has read images of {sites}, so a score from the same site is not a generalisation result.")
     elif any(outcome.reads_target for outcome in outcomes):
         say("Adaptation read the target's images without their labels, so this is not a generalisation result.")
 

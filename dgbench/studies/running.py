@@ -89,6 +89,8 @@ class StudyPlan:
             if each.obstacle:
                 lines.append(f"  It cannot run yet: {each.obstacle}")
         lines.append(f"In all: {count(facts['runs'], 'run')}, {facts['steps']:,} steps, {facts['images']:,} images.")
+        if self.survey.plans and any(each.obstacle for each in self.parts):
+            lines.append("The plan below counts only the parts that can run.")
         return "\n".join([*lines, str(self.survey)] if self.survey.plans else lines)
 
 

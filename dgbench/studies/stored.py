@@ -32,6 +32,11 @@ from dgbench.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
 
+CHANGED_RUNS = (
+    "A study leaves out runs that were changed by a flag such as --steps. To use those, name their data set in place "
+    "of the study, or write the change in a study file, as in set = { protocol.steps = 40 }."
+)
+
 
 def study_tables(
     study: PathLike | Study, protocol: str | None = None, workspace: Workspace | None = None

@@ -145,6 +145,11 @@ def test_a_collapse_onto_few_classes_is_reported(after, warns, caplog):
     assert bool(caplog.text) == warns
 
 
+def test_a_collapse_is_not_blamed_on_an_adaptation_that_eased_it(caplog):
+    warn_of_collapse(np.eye(4)[[0, 0, 0, 0]], np.eye(4)[[0, 0, 0, 1]], "abcd", "east")
+    assert "The predictions still fall on few classes." in caplog.text
+
+
 def test_statistics_take_no_more_memory_for_more_batches():
     layer, peaks = torch.nn.BatchNorm1d(2), []
     for count in (10, 500):

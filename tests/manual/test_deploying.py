@@ -27,6 +27,7 @@ def test_deploy_on_your_own_data(follow, folders, capsys):
     assert float(predicted_confidence) == pytest.approx(confidence, abs=1e-4)
     assert "bn+adabn+finetune+calibrate on north, south, west" in printed["dgbench eval"]
     assert "weights that were fitted to" in printed["table audit"]
+    assert "and 12 images of labelled (read 2 times, with 6 and 6 labels)," in printed["table audit"]
     metadata = {each.key: each.value for each in onnx.load("model.onnx").metadata_props}
     assert f"temperature: {float(metadata['temperature']):.3f}" in printed["dgbench calibrate"]
     assert metadata["adapted_to"] == '["incoming", "labelled"]'

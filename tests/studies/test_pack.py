@@ -181,6 +181,7 @@ def test_an_edited_protocol_is_warned_of(home, cli):
 
 
 def test_bad_input_writes_nothing(home, cli):
-    assert "has no runs for paper.toml" in cli("pack", "paper.toml", "--output", "s.zip").err
+    refusal = cli("pack", "paper.toml", "--output", "s.zip").err
+    assert "has no runs for paper.toml" in refusal and "changed by a flag such as --steps" in refusal
     assert "ends in .zip" in cli("pack", "demo", "--output", "paper.toml").err
     assert not list(home.glob("*.zip")) and "layout" in (home / "paper.toml").read_text()

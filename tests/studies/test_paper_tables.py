@@ -142,6 +142,7 @@ def test_runs_of_other_conditions_stay_out(study, workspace, cli):
     assert [(r["mean"], r["n"]) for r in result.json] == [(60.0, 1), (None, 0)] and "dson has no runs" in result.err
     empty = cli("table", file, "--protocol", "short")
     assert (empty.code, empty.out) == (0, "") and "dgbench reproduce paper.toml --protocol short" in empty.err
+    assert "name their data set in place of the study" in empty.err
 
 
 def test_a_row_shows_one_version_of_an_edited_plugin(study, cli, tmp_path):

@@ -17,7 +17,8 @@ def command(
         Option(metavar="adabn|tent|t3a|finetune", help="Adapt in this way. `dgbench list adaptations` describes each."),
     ],
     set_: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of its options, as in keep=20.")
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Set an option of the adaptation, as in steps=20 for finetune."),
     ] = None,
     gpu: flags.Gpu = None,
     device: flags.Device = "auto",

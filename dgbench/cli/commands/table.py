@@ -19,7 +19,8 @@ def command(
     datasets: Annotated[
         list[str],
         Argument(
-            metavar="DATASET...", help="Name a data set, your own data or a study. Several get a table of averages too."
+            metavar="DATASET|STUDY...",
+            help="Name a data set, your own data or a study. Several get a table of averages too.",
         ),
     ],
     format: table_flags.Format = "markdown",
@@ -131,7 +132,7 @@ def _print_study(
     study: str, protocol: str | None, folders: groups.Folders, bib: Path | None, look: dict[str, Any]
 ) -> None:
     from dgbench.studies.render import cited, render
-    from dgbench.studies.stored import study_tables
+    from dgbench.studies.stored import CHANGED_RUNS, study_tables
     from dgbench.tabulation.render import references
 
     workspace = folders.workspace()
@@ -144,3 +145,4 @@ def _print_study(
     if not found:
         words = ["dgbench", "reproduce", study, *(["--protocol", protocol] if protocol else [])]
         log.info("%s has no runs in this study's setting yet. Make them with: %s", workspace.results, shlex.join(words))
+        log.info(CHANGED_RUNS)

@@ -44,7 +44,8 @@ def command(
         dgbench train dson --target sketch --protocol short
         dgbench train bn --dataset sites --source all
 
-    A finished run is reused, and an interrupted one resumes.
+    The sources are the domains that it trains on, and the target is one that it never sees. Name a domain in full or
+    by its letter, such as S for sketch. A finished run is reused, and an interrupted one resumes.
     """
     if method is None and like is None:
         raise UserError("Name a method, as in `dgbench train dson --target S`, or an earlier run with --like.")

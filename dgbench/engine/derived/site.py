@@ -99,8 +99,9 @@ def warn_of_collapse(before: np.ndarray, after: np.ndarray, classes: Sequence[st
     order = np.argsort(-shares(after), kind="stable")
     most = order[: np.searchsorted(shares(after)[order].cumsum(), 0.8) + 1]
     log.warning(
-        "The predictions have collapsed onto few classes. %.0f%% of the images of %s now go to %s of %d (%s), against "
+        "The predictions %s few classes. %.0f%% of the images of %s now go to %s of %d (%s), against "
         "%.0f%% before. Unless the site really has so few classes, do not use this run.",
+        "have collapsed onto" if in_use(after) < in_use(before) else "still fall on",
         *(100 * shares(after)[most].sum(), site, count(len(most), "class", "classes"), len(classes)),
         *(some(classes[label] for label in most), 100 * shares(before)[most].sum()),
     )

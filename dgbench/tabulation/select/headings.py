@@ -13,7 +13,7 @@ from dgbench.tabulation import titles
 from dgbench.tabulation.select.commands import show_setting
 from dgbench.tabulation.select.grouping import Entry, Group, Keys, free, frozen, inheritance
 from dgbench.tabulation.select.rules import Selector
-from dgbench.tabulation.table import Heading
+from dgbench.tabulation.table import Heading, by
 
 
 def of(group: Group, entry: Entry, selector: Selector, adapted_by: str | None) -> Heading:
@@ -67,10 +67,17 @@ def adaptation(in_training: bool, at_test_time: str | None = None) -> str:
 def _inherited(spec: RunSpec) -> str:
     had = inheritance(spec)
     read = [
-        f"{count(site.images, 'image')} of {site.name} ({site.labels_read or 'none'} with labels)" for site in had.sites
+        f"{count(images, 'image')} of {name} ({_labels_read([site.labels_read for site in readings])})"
+        for (name, images), readings in by(had.sites, lambda site: (site.name, site.images)).items()
     ]
     read += [f"{name} without labels" for name in had.unlabelled]
     return f"weights that were fitted to {' and '.join(read)}" if read else ""
+
+
+def _labels_read(counts: list[int]) -> str:
+    if len(counts) == 1:
+        return f"{counts[0] or 'none'} with labels"
+    return f"read {len(counts)} times, with {' and '.join(map(str, counts))} labels"
 
 
 def conditions(spec: RunSpec, fingerprints: Mapping[str, str], adapted: str, keys: Keys = ()) -> str:

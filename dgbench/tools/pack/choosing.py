@@ -11,7 +11,7 @@ from dgbench.results.store import Store, StoredRun
 from dgbench.results.summaries import read_runs
 from dgbench.studies.loading import is_study, load_study
 from dgbench.studies.schema import Study
-from dgbench.studies.stored import study_tables
+from dgbench.studies.stored import CHANGED_RUNS, study_tables
 from dgbench.tabulation.find import find_runs, present_titles, tables
 from dgbench.tabulation.select import grouping
 from dgbench.tabulation.titles import retitled
@@ -40,7 +40,8 @@ class Subject:
 def subject(argument: str, protocol: str | None, workspace: Workspace) -> Subject:
     found = (_of_study if is_study(argument) else _of_dataset)(argument, protocol, workspace)
     if not (found.imported or any(found.all_runs)):
-        raise UserError(f"{workspace.results} has no runs for {argument}. Train them first, or pass --results.")
+        hint = f"\n{CHANGED_RUNS}" if found.study else ""
+        raise UserError(f"{workspace.results} has no runs for {argument}. Train them first, or pass --results.{hint}")
     known = {run.id for run in found.all_runs}
     for dataset, runs in found.runs.items():
         found.ancestors += (pair for run in runs for pair in _ancestors(run, dataset, known, Store(workspace.results)))
