@@ -23,7 +23,7 @@ demo: $(VENV)/.installed-core
 	$(BIN)/dgbench demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The tests, with the lowest version that pyproject.toml allows of every library.
 test-lowest:

@@ -16,7 +16,7 @@ from dgbench.engine import model
 from dgbench.engine.inputs import Sources
 from dgbench.engine.plan import plan
 from dgbench.engine.stepper import Stepper
-from dgbench.nn import backbones
+from dgbench.nn import ResNet, backbones
 from dgbench.results.store import Store
 
 ROOT = Path(__file__).parent.parent
@@ -78,6 +78,13 @@ def make_method(name, sources=3, classes=5, backbone="small", size=32, batch_siz
     cls = Workspace().registry.get("methods", name).cls
     task = Task(tuple("abcdefg"[:sources]), classes, (20,) * sources, (size, size), batch_size, steps)
     return cls(task, cls.Options(**options), make_backbone(backbone, size))
+
+
+def shallow(size, whole=backbones._BUILDERS["small"]):
+    """`small` with only its stem and its third stage, for tests whose cost grows with the number of layers."""
+    net = whole(size)
+    stages = [torch.nn.Sequential(), torch.nn.Sequential(), net.layer3, torch.nn.Sequential()]
+    return ResNet(net.conv1, net.maxpool, stages, net.stage_widths)
 
 
 def make_backbone(name="small", size=32):

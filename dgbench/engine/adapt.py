@@ -106,7 +106,7 @@ class SiteImages:
         if not self._feed:
             raise UserError("The adaptation calls site.draw, so its class must set needs_labels = True.")
         if self._update:
-            self._update(0, f"step {step + 1}")
+            self._update(step + 1, "steps")
         return self._feed.batch(step)
 
 

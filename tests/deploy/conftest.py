@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
-from torch import nn
 
 from dgbench import Request, run
-from dgbench.nn import ResNet, backbones
-from support import ROOT
+from dgbench.nn import backbones
+from support import ROOT, shallow
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
@@ -22,14 +21,7 @@ def _working_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _shallow_backbone(monkeypatch):
-    """`small` with only its stem and its third stage, since an export takes about a second for each layer."""
-    whole = backbones._BUILDERS["small"]
-
-    def shallow(size):
-        net = whole(size)
-        stages = [nn.Sequential(), nn.Sequential(), net.layer3, nn.Sequential()]
-        return ResNet(net.conv1, net.maxpool, stages, net.stage_widths)
-
+    """An export takes about a second for each layer."""
     monkeypatch.setitem(backbones._BUILDERS, "small", shallow)
 
 

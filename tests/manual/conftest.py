@@ -19,14 +19,13 @@ from pathlib import Path
 
 import pytest
 import typer
-from torch import nn
 
 from dgbench import protocols
 from dgbench.cli import create_app
-from dgbench.nn import ResNet, backbones, weights
+from dgbench.nn import backbones, weights
 from dgbench.sweep import Local
 from miniatures import papers_data
-from support import ROOT
+from support import ROOT, shallow
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
@@ -114,13 +113,6 @@ def _brief_resolve(recipe, overrides, forbids):
     return _resolve(recipe, {key: value for key, value in overrides.items() if key not in BRIEF}, forbids)
 
 
-def _shallow(size):
-    """`small` with only its stem and its third stage."""
-    net = _small(size)
-    stages = [nn.Sequential(), nn.Sequential(), net.layer3, nn.Sequential()]
-    return ResNet(net.conv1, net.maxpool, stages, net.stage_widths)
-
-
 @pytest.fixture(scope="session")
 def _data(tmp_path_factory):
     return papers_data(tmp_path_factory.mktemp("data"))
@@ -139,5 +131,5 @@ def follow(cli, _data, tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "PINNED", {})
     monkeypatch.setattr(Local, "run", lambda launcher, jobs: _launch(replace(launcher, workers=0), jobs))
     for name in backbones._BUILDERS:
-        monkeypatch.setitem(backbones._BUILDERS, name, _shallow)
+        monkeypatch.setitem(backbones._BUILDERS, name, shallow)
     return Reader(cli, monkeypatch)

@@ -11,9 +11,10 @@ from dgbench import Request, Runtime, Workspace, Wrapper, adapt, average, calibr
 from dgbench.data.catalogue import open_dataset
 from dgbench.engine import loop
 from dgbench.engine.stepper import Stepper
+from dgbench.nn import backbones
 from miniatures import pictures, write
 from standin.card import Cuda, Launches, Mps, Refused
-from support import history, make_backbone, stepper_of, write_images, write_plugin
+from support import history, make_backbone, shallow, stepper_of, write_images, write_plugin
 
 PROFILES = {"cuda": Cuda, "mps": Mps}
 METHODS = [
@@ -54,6 +55,7 @@ def small(images):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_trains_resumes_scores_and_predicts(name, card, small, images, monkeypatch):
+    monkeypatch.setitem(backbones._BUILDERS, "small", shallow)  # the card takes its time over each operator
     advance, waits = Stepper.advance, {}
 
     def watched(stepper):
