@@ -22,7 +22,9 @@ def noise(count, size):
 @pytest.mark.parametrize(
     "without", [(), ("hue",), ("hue", "contrast", "saturation"), ("brightness", "contrast", "saturation")]
 )
-@pytest.mark.parametrize(("stored", "size"), [((40, 40), (32, 32)), ((24, 36), (24, 36)), ((64, 48), (16, 12))])
+@pytest.mark.parametrize(
+    ("stored", "size"), [((40, 40), (32, 32)), ((24, 36), (24, 36)), ((64, 48), (16, 12)), ((96, 120), (64, 80))]
+)
 def test_each_image_equals_torchvision_with_its_own_parameters(stored, size, without):
     images = noise(48, stored)
     drawn = augment.draw(
@@ -57,10 +59,11 @@ def test_colour_parameters_cover_their_ranges_independently():
     assert len({tuple(order) for order in drawn.orders}) == 24
 
 
-def test_no_augmentation_is_the_evaluation_resize():
-    images = noise(4, (40, 40))
-    drawn = augment.draw(Augment(), 4, (40, 40), np.random.default_rng(0))
+@pytest.mark.parametrize("stored", [(40, 40), (96, 120)])
+def test_no_augmentation_is_the_evaluation_resize(stored):
+    images = noise(4, stored)
+    drawn = augment.draw(Augment(), 4, stored, np.random.default_rng(0))
     expected = tv.resize(images.permute(0, 3, 1, 2) / 255, [32, 32], antialias=True)
     torch.testing.assert_close(augment.augment(images, drawn, (32, 32)), expected, atol=1e-5, rtol=0)
     torch.testing.assert_close(augment.resize(images, (32, 32)), expected, atol=1e-5, rtol=0)
-    assert torch.equal(augment.resize(images, (40, 40)), images.permute(0, 3, 1, 2) / 255)
+    assert torch.equal(augment.resize(images, stored), images.permute(0, 3, 1, 2) / 255)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from dgbench.plumbing.tensors import to_device
 from dgbench.protocols.schema import Augment
@@ -15,6 +16,8 @@ from dgbench.protocols.schema import Augment
 _ASPECT = 4 / 3
 _ATTEMPTS = 10
 _CONTRAST, _SATURATION, _HUE = 1, 2, 3
+_LEAST_PIXELS_TO_RESAMPLE_SINGLY = 100 * 100
+"""From here on, the matrices' zeros cost a CPU more than a call for each image does."""
 
 
 @dataclass(frozen=True)
@@ -75,15 +78,30 @@ def greyscale(x: Tensor) -> Tensor:
 
 def _crop(images: Tensor, boxes: np.ndarray, flips: np.ndarray, size: tuple[int, int]) -> Tensor:
     """Crop, resize and flip at once: each is linear along one axis, so an image needs two matrix products."""
-    x = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format).div_(255)
-    count, _, height, width = x.shape
+    count, height, width, _ = images.shape
     if (height, width) == size and (boxes[:, 2:] == size).all() and not flips.any():
-        return x
+        return _planes(images)
+    if images.is_cpu and height * width >= _LEAST_PIXELS_TO_RESAMPLE_SINGLY:
+        return _crop_singly(images, np.broadcast_to(boxes, (count, 4)), np.broadcast_to(flips, count), size)
+    x = _planes(images)
     top, left, box_height, box_width = boxes.astype(np.float32).T[..., None]
     down = _resampler(top, box_height, np.zeros_like(flips), height, size[0], x.device)
     across = _resampler(left, box_width, flips, width, size[1], x.device)
     x = (x.view(count, 3 * height, width) @ across.mT).view(count, 3, height, size[1])
     return (down.unsqueeze(1) @ x).clamp_(0, 1)
+
+
+def _crop_singly(images: Tensor, boxes: np.ndarray, flips: np.ndarray, size: tuple[int, int]) -> Tensor:
+    x = torch.empty(len(images), 3, *size, device=images.device)
+    for row, (top, left, height, width) in enumerate(boxes.astype(int)):
+        part = _planes(images[row : row + 1, top : top + height, left : left + width])
+        part = interpolate(part.flip(3) if flips[row] else part, size, mode="bilinear", antialias=True)
+        torch.clamp(part[0], 0, 1, out=x[row])
+    return x
+
+
+def _planes(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format).div_(255)
 
 
 def _resampler(
