@@ -13,6 +13,8 @@ from torch.nn.functional import avg_pool2d
 
 Coefficients = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 _PIXELS = (2, 3)
+_LEAST_VALUES_TO_MEASURE_SINGLY = 2**16
+"""In one image's maps. With fewer, a call for each image costs a CPU more than it saves."""
 
 
 def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
@@ -34,6 +36,12 @@ def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
         shift = ((mean - centre) * scale + bias).flatten(0, 1)
         return (deviation * spread(scale.expand_as(mean).flatten(0, 1), wide) + spread(shift, wide)).to(x.dtype)
 
+    if not torch.is_grad_enabled() and x.is_cpu and x[:1].numel() >= _LEAST_VALUES_TO_MEASURE_SINGLY:
+        mean, var = (moment.view(shape) for moment in _moments_singly(x))
+        centre, scale, bias = coefficients(mean, var)
+        scale, shift = (each.expand_as(mean).flatten(0, 1) for each in (scale, bias - centre * scale))
+        return torch.addcmul(spread(shift, x), x, spread(scale, x))
+
     centred, pivot = about_pivot(x)
     offset, square, relay, scale_relay = _Moments.apply(centred)
     mean, var = offset + pivot, (square - offset.square()).clamp_min(0)
@@ -41,6 +49,14 @@ def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
     centre, scale, bias = coefficients(mean.view(shape), var.view(shape))
     shift = (pivot.view(shape) - centre) * scale + bias
     return _Transform.apply(centred, scale.expand_as(shift).flatten(0, 1), shift.flatten(0, 1), relay, scale_relay)
+
+
+def _moments_singly(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each map's mean and biased variance by BN's own kernel, which reads an image twice while it is in the cache."""
+    running = x.new_zeros(2, x.shape[1], dtype=_exact(x))  # their type is that of the result
+    moments = (torch.batch_norm_update_stats(image, running[0], running[1], 0.0) for image in x.split(1))
+    means, variances = zip(*moments, strict=True)
+    return torch.stack(means), torch.stack(variances)
 
 
 def pool_moments(mean: Tensor, var: Tensor, dim: int) -> tuple[Tensor, Tensor]:
