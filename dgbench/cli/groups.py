@@ -103,6 +103,13 @@ class Launching:
     ] = None
     gpu: Annotated[str | None, Option(metavar="0,1", help="Share the runs among these CUDA cards.")] = None
 
+    def prepare(self, dry_run: bool) -> None:
+        """Call it before importing torch."""
+        from dgbench.plumbing.processes import prepare_workers
+
+        if self.launcher == "local" and self.workers != 0 and not dry_run:
+            prepare_workers()
+
     def chosen(self) -> "Launcher":
         from dgbench.sweep import Local, Ray, Slurm
 

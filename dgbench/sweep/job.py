@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import sys
 import time
 import traceback
 from collections.abc import Iterator
@@ -147,17 +146,3 @@ def _capturing(job: Job, file: TextIO) -> Iterator[list[str]]:
 
     with progress.messages_to(handler), progress.use(reporter), redirect_stdout(file), redirect_stderr(file):
         yield handler.warnings
-
-
-@contextmanager
-def worker_environment(**more: str) -> Iterator[None]:
-    """A Python process that starts in this block imports what this one does, and nothing from its working directory."""
-    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    values, before = {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", **more}, dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)

@@ -58,6 +58,7 @@ def command(
 
     workspace = folders.workspace()
     loaded = load_study(study, workspace)  # a misspelt name need not wait for torch
+    launching.prepare(dry_run)
 
     from dgbench.plumbing.files import user_path
     from dgbench.studies.figures import save_figures

@@ -76,6 +76,8 @@ def command(
 
     Finished runs are reused and interrupted ones resume, so the same command always goes on where it stopped.
     """
+    launching.prepare(dry_run)
+
     from dgbench.engine.like import Earlier
     from dgbench.sweep import Sweep, sweep
     from dgbench.sweep.execute import prepare

@@ -2,22 +2,20 @@
 
 import _thread
 import logging
-import multiprocessing
 import signal
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from dgbench.engine.device import Runtime
 from dgbench.errors import UserError
-from dgbench.sweep.job import Job, JobResult, work, worker_environment
+from dgbench.plumbing.processes import worker_context, worker_environment
+from dgbench.sweep.job import Job, JobResult, work
 from dgbench.sweep.launchers import Events, devices, threads_each
 
 log = logging.getLogger(__name__)
@@ -75,9 +73,9 @@ class _Worker:
 
     def begin(self, job: Job) -> None:
         if not self.process:
-            self.connection, theirs = _context().Pipe()
-            lifeline, self._lifeline = _context().Pipe(duplex=False)
-            process = _context().Process(target=_serve, args=(theirs, lifeline))
+            self.connection, theirs = worker_context().Pipe()
+            lifeline, self._lifeline = worker_context().Pipe(duplex=False)
+            process = worker_context().Process(target=_serve, args=(theirs, lifeline))
             with worker_environment(), theirs, lifeline:
                 process.start()
             self.process, self._ready = process, False
@@ -108,16 +106,6 @@ class _Worker:
     def dismiss(self) -> None:
         self.connection.close()
         self._lifeline.close()
-
-
-@cache
-def _context() -> Any:
-    """On Linux one server imports torch, and every worker is a fork of it. This process has used it, so cannot be."""
-    if sys.platform != "linux":
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torchvision"])
-    return context
 
 
 def _stop(workers: list[_Worker]) -> None:

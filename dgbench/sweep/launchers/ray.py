@@ -11,7 +11,8 @@ from typing import Any
 from dgbench.engine.device import Runtime
 from dgbench.errors import DgbenchError, UserError, first_line
 from dgbench.plumbing import extras
-from dgbench.sweep.job import Job, JobResult, work, worker_environment
+from dgbench.plumbing.processes import worker_environment
+from dgbench.sweep.job import Job, JobResult, work
 from dgbench.sweep.launchers import Events, devices, threads_each
 
 log = logging.getLogger(__name__)

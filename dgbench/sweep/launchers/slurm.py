@@ -21,8 +21,9 @@ from dgbench.engine.device import Runtime
 from dgbench.errors import UserError
 from dgbench.plumbing import extras
 from dgbench.plumbing.files import digest, to_json, write_bytes
+from dgbench.plumbing.processes import worker_environment
 from dgbench.plumbing.words import count
-from dgbench.sweep.job import Job, JobResult, work, worker_environment
+from dgbench.sweep.job import Job, JobResult, work
 from dgbench.sweep.launchers import Events
 
 log = logging.getLogger(__name__)
