@@ -2,14 +2,16 @@
 
 A contestant is a process that works for ever, and prints the number of images after each piece of work. They take
 turns, and all but one are suspended with their children. So a change in the machine's speed reaches them alike, no
-loader works ahead on another's time, and each has its own allocator and its own peak memory.
+loader works ahead on another's time, and each has its own allocator and its own peak memory. Each piece is asked for
+by a line on the contestant's input. One that does not wait for it gets a head start of a few milliseconds.
 """
 
+import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -20,28 +22,35 @@ _WARM_UP_PIECES = 2
 _PIECE_SECONDS = 0.5
 
 
-def work_for_ever(step: Callable[[], object], images: float, wait: Callable[[], object] = lambda: None) -> None:
-    """A contestant's side. `wait` returns when the device has done all that was asked of it."""
-    while True:
+def steps_as_asked(images: float, wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """A contestant's side: take one step for each item. `wait` returns when the device has done all its work."""
+    for _ in sys.stdin:
         started, done = time.perf_counter(), 0.0
         while time.perf_counter() - started < _PIECE_SECONDS:
-            step()
+            yield
             done += images
         wait()
-        print(done, flush=True)
+        print(done, file=sys.__stdout__, flush=True)
+
+
+def work_for_ever(step: Callable[[], object], images: float, wait: Callable[[], object] = lambda: None) -> None:
+    for _ in steps_as_asked(images, wait):
+        step()
 
 
 class Contestant:
     def __init__(self, name: str, command: Sequence[str]) -> None:
         self.name = name
         self.rates: list[float] = []
-        self._process = psutil.Popen(command, stdout=subprocess.PIPE, text=True)
+        self._process = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def turn(self, pieces: int = 1) -> float:
         """Images per second over its next pieces of work."""
         self._tell_family(psutil.Process.resume)
         started, images = time.perf_counter(), 0.0
         for _ in range(pieces):
+            with suppress(BrokenPipeError):
+                os.write(self._process.stdin.fileno(), b"\n")
             if not (line := self._process.stdout.readline()):
                 sys.exit(f"{self.name} stopped. Its own message is above.")
             images += float(line)

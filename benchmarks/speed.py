@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py                after `dgbench download pacs`
     python benchmarks/speed.py --synthetic    on JPEG files of PACS's size, made on the spot
+    python benchmarks/speed.py --domainbed DomainBed    beside the ERM of that checkout
 
 rivals    bn and dson beside a conventional pipeline and the machine's limit
 training  the six core methods, or those of --methods, beside bn
@@ -63,6 +64,8 @@ def compare(given: argparse.Namespace, dataset: str, folders: list[Path]) -> Non
 
     usual_bn, usual_dson = conventional("bn"), conventional("dson")
     others = {name: shlex.split(line) for name, _, line in (text.partition("=") for text in given.also)}
+    if given.domainbed:
+        others["DomainBed"] = command("domainbed_erm.py", given.domainbed, *folders)
     rivals = {"limit": ours("limit"), "bn": ours("train", "bn"), "dson": ours("train", "dson")}
     methods = list(dict.fromkeys(["bn", *given.methods.split(",")]))
     against_bn = [(name, "bn") for name in methods[1:]]
@@ -93,6 +96,7 @@ def main() -> None:
     parser.add_argument("--workers", default="0,1", help="the counts to try, for each of the conventional loaders")
     for flag in ("--device", "--precision", "--compile"):
         parser.add_argument(flag, default="auto", help="as in `dgbench train`")
+    parser.add_argument("--domainbed", type=Path, metavar="CHECKOUT", help="a clone of DomainBed, as a further rival")
     parser.add_argument(
         "--also",
         action="append",
@@ -101,6 +105,10 @@ def main() -> None:
         help="a further rival, which trains for ever and prints the number of images after each step",
     )
     given = parser.parse_args()
+    if given.domainbed and not (given.domainbed / "domainbed" / "scripts" / "train.py").is_file():
+        parser.error(f"{given.domainbed} has no domainbed/scripts/train.py. Give --domainbed the top of its clone.")
+    if given.domainbed and given.image_size != 224:
+        parser.error("DomainBed trains only at 224 px. Leave out --image-size or --domainbed.")
     with tempfile.TemporaryDirectory() as temporary:
         if given.synthetic:
             os.environ["DGBENCH_DATA"] = str(Path(temporary, "data"))
