@@ -32,7 +32,7 @@ class Runtime:
     Args:
         device: `auto` takes a CUDA card or Apple's GPU if PyTorch can use one, and otherwise the CPU.
         gpu: The CUDA card's number, from 0. With it, a missing card is an error.
-        precision: That of training. `auto` is bf16 where the hardware has it. Scoring is always in float32.
+        precision: That of training. `auto` is bf16 where the hardware has it. The protocol sets that of scoring.
         checkpoint_every: In steps. None is about once a minute.
         compile: `auto` compiles a long run on CUDA if the method allows it, and goes on uncompiled if that fails.
         log: "tensorboard" writes the curves live, under `tensorboard/` in the results folder.

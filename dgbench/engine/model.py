@@ -25,7 +25,7 @@ from dgbench.nn.statistics import live_layers
 from dgbench.nn.surgery import hold_in_eval
 from dgbench.nn.winograd import use_winograd
 from dgbench.plugins import Plugin, Registry
-from dgbench.plumbing.tensors import restore
+from dgbench.plumbing.tensors import Tensors, restore
 from dgbench.results.records import FROM_MEMORY, Model, RunRecord
 from dgbench.results.store import RunFolder
 from dgbench.shares import Shares
@@ -60,6 +60,7 @@ def build(
         steps=protocol.steps,
         seed=spec.seed,
         forbids=frozenset(spec.forbids),
+        scoring=protocol.scoring,
     )
     tasks = [task]
     for wrapper in reversed(plugins[1:]):
@@ -120,7 +121,9 @@ def notes(method: Method, spec: RunSpec) -> tuple[str, ...]:
 
 def load(folder: RunFolder, record: RunRecord, model: Model, registry: Registry) -> Method:
     """A trained method in eval mode, on the CPU. It needs neither the data nor the pretrained weights."""
-    state = safetensors.torch.load(folder.read_file(model.file))
+    state: Tensors = {}
+    for file in filter(None, (model.base, model.file)):
+        state |= safetensors.torch.load(folder.read_file(file))
     spec, architecture = in_present_versions(record, registry), stored_architecture(state)
     method = _unfilled(spec, record.dataset.train_images, registry, architecture)
     if architecture and state.keys() != method.state_dict().keys():

@@ -1,4 +1,4 @@
-"""Running a method over stored images. This is always in float32, so a score does not depend on --precision."""
+"""Running a method over stored images. The protocol sets the precision, so no score depends on --precision."""
 
 import math
 from collections import defaultdict
@@ -68,9 +68,10 @@ def predict_batches(
     logits, observed = [], defaultdict(list)
     of_the_step = dict(method.observations)  # a method may validate in the middle of one
     method.observations.clear()
-    with torch.autocast(device.type, enabled=False):
+    with torch.autocast(device.type, enabled=False):  # resizing is a matrix product too
         for images in batches:
-            logits.append(forward(images).float())
+            with torch.autocast(device.type, torch.bfloat16, method.task.scoring == "bf16", cache_enabled=False):
+                logits.append(forward(images).float())
             for name, values in method.observations.items():
                 if not name.startswith(LOGGED):  # a curve is about training
                     observed[name].append(values.float())

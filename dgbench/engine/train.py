@@ -164,9 +164,25 @@ def _conclude(record: RunRecord, loop: Loop, last_weights: Tensors, folder: RunF
         return record
 
     assert journal.best
-    last = stored_model(folder, last_weights, journal.history.validations[-1])
-    selected = last if journal.best.step == record.steps else stored_model(folder, loop.best_weights, journal.best)
+    if journal.best.step == record.steps:
+        selected = last = stored_model(folder, last_weights, journal.history.validations[-1])
+    else:
+        selected = stored_model(folder, loop.best_weights, journal.best)
+        last = _stored_beside(selected, loop.best_weights, folder, last_weights, journal.history.validations[-1])
     return replace(record, status="finished", selected=selected, last=last)
+
+
+def _stored_beside(base: Model, held: Tensors, folder: RunFolder, weights: Tensors, validation: Validation) -> Model:
+    """Weights that are mostly those `held` by `base`, as on a frozen backbone, store only the tensors that differ."""
+    there = {tensors_digest({name: tensor}) for name, tensor in held.items()}
+    own = {name: tensor for name, tensor in weights.items() if tensors_digest({name: tensor}) not in there}
+    if not own or held.keys() - weights.keys() or 2 * _size(own) > _size(weights):
+        return stored_model(folder, weights, validation)
+    return replace(stored_model(folder, own, validation), weights_sha256=tensors_digest(weights), base=base.file)
+
+
+def _size(weights: Tensors) -> int:
+    return sum(tensor.nbytes for tensor in weights.values())
 
 
 def stored_model(folder: RunFolder, weights: Tensors, validation: Validation) -> Model:

@@ -22,6 +22,7 @@ class Task:
         steps: The protocol's length.
         seed: The run's. The engine has already seeded torch with it.
         forbids: Augmentations that the data set rules out, such as "flip". This binds a method's own augmentation too.
+        scoring: The precision in which the engine calls `predict` and `validate`: "fp32", or "bf16" under autocast.
     """
 
     sources: tuple[str, ...]
@@ -32,6 +33,7 @@ class Task:
     steps: int
     seed: int = 0
     forbids: frozenset[str] = frozenset()
+    scoring: str = "fp32"
 
     @property
     def num_sources(self) -> int:

@@ -85,6 +85,9 @@ class Protocol:
     augment: Augment = Augment()
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
+    # Tables name a protocol file by a hash of the repr, which must stay what it was before this field.
+    scoring: Literal["fp32", "bf16"] = field(default="fp32", repr=False)
+    """The precision in which the run validates, scores and predicts."""
 
     @property
     def cache_size(self) -> tuple[int, int]:

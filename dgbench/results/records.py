@@ -126,6 +126,8 @@ class Model:
     """Of the tensors."""
     file: StoredFile
     validation: Validation
+    base: StoredFile | None = None
+    """The file that has its other tensors, if `file` holds only those that differ."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from dgbench import Runtime, UserError, evaluate, run
 from dgbench.engine import model
 from dgbench.nn import ResNet
 from dgbench.nn.fixed import Fixed
+from dgbench.plumbing.tensors import tensors_digest
+from dgbench.results.records import Validation
 from dgbench.results.store import Store
 from support import make_backbone, tiny, write_images
 
@@ -54,6 +56,21 @@ def test_a_loaded_method_predicts_from_images_what_it_did_from_cached_features(n
     torch.testing.assert_close(method.predict(images), method.predict(network(images)))
     again = evaluate(outcome.run, "a,b", split="val")
     assert sum(each.target_accuracy for each in again) / 2 == pytest.approx(outcome.val_accuracy)
+
+
+def test_a_frozen_backbone_is_stored_once_and_the_last_weights_still_load_whole(pretrained, workspace, monkeypatch):
+    monkeypatch.setattr(Validation, "mean", lambda self, metric="accuracy": -self.step)  # the first one is selected
+    request = tiny("bn", pretrained | {"protocol.fixed_features": True, "protocol.validate_every": 1})
+    folder, record = Store(workspace.results).find(run(request)[0].run)
+    selected, last = (safetensors.torch.load(folder.read_file(each.file)) for each in (record.selected, record.last))
+    assert set(last) == {"head.weight", "head.bias"} and not last["head.weight"].equal(selected["head.weight"])
+    for each in (record.selected, record.last):
+        loaded = model.load(folder, record, each, workspace.registry)
+        assert tensors_digest(loaded.state_dict()) == each.weights_sha256
+    assert len({evaluation.weights_sha256 for evaluation in folder.evaluations()}) == 2
+
+    _, trained = Store(workspace.results).find(run(tiny("bn", pretrained | {"protocol.validate_every": 1}))[0].run)
+    assert trained.last.file != trained.selected.file and trained.last.base is None
 
 
 def test_an_autoencoder_learns_its_code_and_then_its_classifier_with_rmsprop(sites, pretrained, workspace):

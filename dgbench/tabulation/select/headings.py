@@ -96,6 +96,7 @@ def conditions(spec: RunSpec, fingerprints: Mapping[str, str], adapted: str, key
         f"across {', '.join(keys)}" if keys else "",
         ", ".join([*(words for key, words in network.items() if key not in varied), length]),
         f"label noise {show(protocol.label_noise)}" if protocol.label_noise and "label_noise" not in varied else "",
+        "scored in bf16" if protocol.scoring == "bf16" and "scoring" not in varied else "",
         f"changed from the protocol: {show_all(overrides)}" if overrides else "",
         f"data options: {show_all(spec.data_options)}" if spec.data_options else "",
         f"data set version {spec.data_edition}" if spec.data_edition else "",
