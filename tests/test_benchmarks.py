@@ -5,7 +5,8 @@ import runpy
 import subprocess
 import sys
 
-from support import ROOT, subprocess_environment
+from dgbench import run
+from support import ROOT, subprocess_environment, tiny
 
 
 def test_the_sheet_benchmark_runs():
@@ -54,3 +55,21 @@ def test_the_slow_disk_benchmark_gives_a_row_for_each_disk(monkeypatch, capsys):
 def test_the_table_benchmark_times_each_command(monkeypatch, capsys):
     printed = printed_by("table_time.py", "--runs 100 --rounds 1", monkeypatch, capsys)
     assert "--baseline" in printed and "oracle" in printed
+
+
+def test_the_command_benchmark_finds_each_phase_where_it_belongs(tmp_path):
+    flags = "bn --dataset demo --target ink --steps 2 --batch-size 2 --image-size 8"
+    command = [sys.executable, ROOT / "benchmarks" / "command.py", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, env=subprocess_environment())
+    assert done.returncode == 0, done.stderr
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in done.stdout.splitlines()]
+    table = {name: cells for name, *cells in rows}
+    assert table["seconds"] == ["cold", "warm", "repeated"]
+    assert table["decoding images"][1:] == ["0.0", "0.0"] and table["outside training, %"][2] == "100.0"
+
+
+def test_the_scoring_benchmark_gives_the_stored_accuracy_in_fp32(workspace, monkeypatch, capsys):
+    (outcome,) = run(tiny("bn", {"protocol.image_size": 8}))
+    printed = printed_by("scoring.py", outcome.run, monkeypatch, capsys)
+    name, images, _, accuracy, *_ = printed.splitlines()[-1].replace("|", " ").split()
+    assert (name, int(images), accuracy) == ("ink", outcome.evaluation.scores.images, f"{outcome.target_accuracy:.2f}")
