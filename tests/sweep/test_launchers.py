@@ -190,3 +190,22 @@ def test_a_job_that_is_warned_by_slurm_saves_is_requeued_and_resumes(
     assert "from step 4" in logs(workspace)
     assert "Requeued job" in "".join(path.read_text() for path in workspace.results.glob("logs/slurm-*/*.out"))
     assert_same_as_undisturbed(result, flags)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("sweep demo --methods bn", "False"),
+        ("reproduce dson-table4", "False"),
+        ("sweep demo --methods nothing --workers 0", ""),
+    ],
+)
+def test_a_command_starts_the_workers_server_before_it_imports_torch_itself(words, expected):
+    script = (
+        "import sys, dgbench.cli, dgbench.plumbing.processes as processes\n"
+        "processes.worker_context = lambda: sys.exit(print('torch' in sys.modules))\n"
+        "dgbench.cli.main()"
+    )
+    command = [sys.executable, "-c", script, *words.split()]
+    done = subprocess.run(command, capture_output=True, text=True, env=subprocess_environment())
+    assert done.stdout.strip() == expected, done.stderr
