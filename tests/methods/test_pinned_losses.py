@@ -45,7 +45,8 @@ def cases():
 
 def losses(method, settings, workspace):
     """Every step's loss, and then every validation's. The rate is low, so that rounding errors do not grow."""
-    request = tiny(method, {"protocol.optimizer.lr": 0.003} | settings, source="chalk,neon,pastel", target=[])
+    target = "ink" if method.endswith("+tcl") else []  # without one, nothing is scored
+    request = tiny(method, {"protocol.optimizer.lr": 0.003} | settings, source="chalk,neon,pastel", target=target)
     (outcome,) = run(request, workspace, Runtime("cpu", precision="fp32"))
     found = history(outcome, workspace)
     return [*found.losses, *(validation.loss for validation in found.validations)]

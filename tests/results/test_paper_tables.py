@@ -163,7 +163,7 @@ def test_every_built_in_is_cited_in_a_two_column_article(runs, cli, workspace, t
     for command in (latex, ["bibtex", "paper"], latex):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
         assert result.returncode == 0 and "Warning--" not in result.stdout, result.stdout[-2000:]
-    assert (tmp_path / "paper.bbl").read_text().count(r"\bibitem") == len(methods)
+    assert (tmp_path / "paper.bbl").read_text().count(r"\bibitem") == len({plugin.title.bibtex for plugin in methods})
 
 
 def test_each_option_is_a_last_field(runs, cli):
