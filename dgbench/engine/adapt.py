@@ -131,6 +131,7 @@ def predict_adapted(
     if chosen.plugin.cls.step is Adaptation.step:
         adapt_weights(chosen, method, forward, site, device)
         return predict_rows(method, forward, samples, rows, update)
+    method.task = replace(method.task, scoring="fp32")  # it learns as it predicts
     step = _started(chosen, method, forward, site, device).step
     return site.shuffle.undone(*predict_batches(method, step, site.batches(), samples.device))
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -108,6 +108,7 @@ def embed_weights(
     for domain in data.domains:
         # A method may adapt as it predicts, and each domain starts from the weights as they were trained.
         method = model.place(model.load(folder, record, weights, workspace.registry), device)
+        method.task = replace(method.task, scoring="fp32")
         index = index_domain(data, domain.name, workspace.cache)
         names = np.array(index.class_names(spec.classes))[index.label_numbers(spec.classes)]
         rows = np.arange(len(index)) if only is None else np.flatnonzero(np.isin(names, list(only)))

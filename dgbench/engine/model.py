@@ -51,6 +51,7 @@ def build(
         options.restore(plugin.cls.Options(), part.defaults, spec.options_of(part), f"{part.name} option")
         for plugin, part in zip(plugins, parts, strict=True)
     ]
+    fixed = protocol.fixed_features or plugins[0].cls.fixed_features
     task = Task(
         sources=spec.source_names,
         num_classes=len(spec.classes),
@@ -60,7 +61,7 @@ def build(
         steps=protocol.steps,
         seed=spec.seed,
         forbids=frozenset(spec.forbids),
-        scoring=protocol.scoring,
+        scoring="fp32" if fixed else protocol.scoring,  # bf16 would save nothing, and ruins a kernel's distances
     )
     tasks = [task]
     for wrapper in reversed(plugins[1:]):
@@ -73,7 +74,7 @@ def build(
         start.before_setup(backbone)
     elif backbone.pretrained and data:
         _pretrained(spec, data).load_into(backbone)
-    if protocol.fixed_features or plugins[0].cls.fixed_features:
+    if fixed:
         backbone = Fixed(backbone, protocol.image_size)
 
     built: nn.Module = backbone

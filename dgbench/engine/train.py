@@ -198,7 +198,8 @@ def remove_replaced(folder: RunFolder, earlier: RunRecord | None, record: RunRec
 def _files(record: RunRecord | None) -> set[StoredFile]:
     if not record:
         return set()
-    return {file for file in (record.history, *(m.file for m in (record.selected, record.last) if m)) if file}
+    weights = (file for each in (record.selected, record.last) if each for file in (each.file, each.base))
+    return set(filter(None, (record.history, *weights)))
 
 
 def now() -> str:

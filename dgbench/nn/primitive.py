@@ -36,7 +36,8 @@ def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
         shift = ((mean - centre) * scale + bias).flatten(0, 1)
         return (deviation * spread(scale.expand_as(mean).flatten(0, 1), wide) + spread(shift, wide)).to(x.dtype)
 
-    if not torch.is_grad_enabled() and x.is_cpu and x[:1].numel() >= _LEAST_VALUES_TO_MEASURE_SINGLY:
+    large = x.is_cpu and x[:1].numel() >= _LEAST_VALUES_TO_MEASURE_SINGLY
+    if large and x.dtype == _exact(x) and not torch.is_grad_enabled():  # bf16 cannot do without the pivot
         mean, var = (moment.view(shape) for moment in _moments_singly(x))
         centre, scale, bias = coefficients(mean, var)
         scale, shift = (each.expand_as(mean).flatten(0, 1) for each in (scale, bias - centre * scale))
@@ -53,8 +54,7 @@ def normalise(x: Tensor, coefficients: Coefficients, blocks: int = 1) -> Tensor:
 
 def _moments_singly(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each map's mean and biased variance by BN's own kernel, which reads an image twice while it is in the cache."""
-    running = x.new_zeros(2, x.shape[1], dtype=_exact(x))  # their type is that of the result
-    moments = (torch.batch_norm_update_stats(image, running[0], running[1], 0.0) for image in x.split(1))
+    moments = (torch.batch_norm_update_stats(image, None, None, 0.0) for image in x.split(1))
     means, variances = zip(*moments, strict=True)
     return torch.stack(means), torch.stack(variances)
 

@@ -4,8 +4,9 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,13 @@ def worker_context() -> Any:
 
 
 def prepare_workers() -> None:
-    """Have the server import torch while the command does. Call it in the main thread."""
+    """Have the server import torch while the command does. Any failure is left until a worker is needed."""
+    if threading.current_thread() is not threading.main_thread():
+        return
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server inherits this, so Ctrl-C prints no traceback
     try:
-        worker_context()
+        with suppress(OSError):
+            worker_context()
     finally:
         signal.signal(signal.SIGINT, handler)
 

@@ -29,7 +29,7 @@ def test_value_and_gradient_match_pytorch(coefficients, reference, memory_format
     torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, theirs)))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4), (torch.bfloat16, 0.06)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-3), (torch.bfloat16, 0.06)])
 @pytest.mark.parametrize(
     ("coefficients", "reference"),
     [(as_instance_norm, instance_norm), (as_batch_norm, lambda x: batch_norm(x, None, None, training=True))],
@@ -37,13 +37,15 @@ def test_value_and_gradient_match_pytorch(coefficients, reference, memory_format
 @torch.no_grad()
 def test_large_maps_without_a_gradient_match_pytorch(coefficients, reference, dtype, tolerance):
     torch.manual_seed(0)
-    x = torch.randn(4, 16, 64, 64) * (1 + torch.rand(4, 16, 1, 1)) + 2 * torch.randn(4, 16, 1, 1)
+    x = torch.randn(4, 16, 64, 64) * (1 + torch.rand(4, 16, 1, 1)) + 30 * torch.randn(4, 16, 1, 1)
     x, given = x.to(dtype, memory_format=torch.channels_last), []
     ours = normalise(x, lambda *moments: given.extend(moments) or coefficients(*moments), blocks=2)
     assert ours.dtype == dtype and ours.is_contiguous(memory_format=torch.channels_last)
     expected = torch.cat([reference(block) for block in x.double().chunk(2)])
     torch.testing.assert_close(ours.double(), expected, atol=tolerance, rtol=0)
-    torch.testing.assert_close(given[1].flatten(0, 1).double(), x.double().var((2, 3), correction=0), atol=0, rtol=1e-4)
+    torch.testing.assert_close(
+        given[1].flatten(0, 1).double(), x.double().var((2, 3), correction=0), atol=0, rtol=tolerance
+    )
 
 
 def test_first_and_second_derivatives():

@@ -50,6 +50,7 @@ _SHARED: dict[str, Callable[[RunSpec], Any]] = {
     "backbone": lambda spec: spec.protocol.backbone,
     "pretrained weights": lambda spec: spec.weights,
     "image size": lambda spec: (spec.conditions.image_size, spec.conditions.cache_size, spec.conditions.resize),
+    "precision of scoring": lambda spec: spec.conditions.scoring,
 }
 
 

@@ -22,13 +22,13 @@ class Calibrated(Wrapper):
         self.register_buffer("temperature", torch.ones(()))
 
     def predict(self, images: Tensor) -> Tensor:
-        return self.inner.predict(images) / self.temperature
+        return self.inner.predict(images).float() / self.temperature
 
     def validate(self, images: Tensor, source: int) -> Tensor:
-        return self.inner.validate(images, source) / self.temperature
+        return self.inner.validate(images, source).float() / self.temperature
 
     def predict_branch(self, images: Tensor, branch: int) -> Tensor:
-        return self.inner.predict_branch(images, branch) / self.temperature
+        return self.inner.predict_branch(images, branch).float() / self.temperature
 
 
 class Ensemble(Wrapper):
