@@ -19,6 +19,7 @@ from dgbench.reference import FOLDER
 from reference import CHECKOUT, page
 from reference.collect import collect, remove_outdated
 from reference.queue import entries, train
+from reference.waiting import WAITING, bring_back, hold_back
 
 KEPT = user_data_path("dgbench") / "reference"
 Results = Annotated[Path, typer.Option(help="Where the whole runs are kept, with their weights and logits.")]
@@ -60,15 +61,21 @@ def queue(
 @app.command()
 def add(results: Annotated[Path, typer.Argument(help="A results folder. Default: the queue's.")] = KEPT) -> None:
     """Ship the small records of a folder's finished runs, and rewrite the page. The queue may be running."""
-    print(f"Added {count(len(collect(results, FOLDER)), 'run')} from {results}.")
-    rewrite()
+    bring_back(FOLDER, WAITING)
+    try:
+        print(f"Added {count(len(collect(results, FOLDER)), 'run')} from {results}.")
+    finally:
+        rewrite()
 
 
 @app.command("page")
 def rewrite() -> None:
     """Remove the records that a raised version has outdated, and rewrite docs/results.md from the others."""
+    bring_back(FOLDER, WAITING)
     if outdated := remove_outdated(FOLDER):
         print(f"Removed {count(len(outdated), 'outdated run')}, which the queue will train again.")
+    if held := hold_back(FOLDER, WAITING):
+        print(f"Keeping {count(len(held), 'run')} in {WAITING}. Each ships once its seed has every target.")
     page.write(CHECKOUT / "docs", FOLDER)
 
 

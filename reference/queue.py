@@ -14,6 +14,7 @@ from dgbench import Runtime, UserError, Workspace
 from dgbench.engine.plan import Plan
 from dgbench.results.store import Store, StoredRun
 from dgbench.sweep import Local, Summary, Sweep, execute, plan_sweep, survey
+from reference.waiting import WAITING
 
 log = logging.getLogger("dgbench.reference")
 
@@ -65,7 +66,7 @@ def missing(
     queue: Sequence[QueuedSweep], shipped: Path, workspace: Workspace, fastest: Precision
 ) -> Iterator[tuple[Plan, Precision]]:
     """The runs that are not shipped, each with its precision. One seed of an entry is paired, so it has just one."""
-    have = {run.record.id: run for run in Store(shipped).runs()}
+    have = {run.record.id: run for folder in (shipped, WAITING) for run in Store(folder).runs()}
     begun = {run.record.id: run for run in Store(workspace.results).runs()} | have
     for entry in queue:
         try:

@@ -18,6 +18,7 @@ from dgbench.sweep.rows import rows
 from dgbench.tabulation.table import Cell
 from reference import claims, page, queue
 from reference.collect import collect, remove_outdated
+from reference.waiting import bring_back, hold_back
 from support import PETS, ROOT, TINY, tiny, write_images, write_plugin
 
 
@@ -57,6 +58,24 @@ def test_collecting_copies_small_records_that_others_can_repeat(workspace, tmp_p
     )
     assert {path.suffix for path in (tmp_path / "copy").rglob("*") if path.is_file()} == {".json"}
     assert cli("table", "demo", "--results", tmp_path / "copy").out == cli("table", "demo").out
+
+
+def test_a_further_seed_waits_until_it_has_every_target_and_is_not_trained_again(workspace, tmp_path, monkeypatch):
+    shipped, waiting, small = tmp_path / "shipped", tmp_path / "waiting", {"protocol.image_size": 8}
+
+    def added(*runs):
+        ids = [dgbench.run(tiny(name, small, target=target, seed=seed))[0].run for name, target, seed in runs]
+        bring_back(shipped, waiting)
+        collect(workspace.results, shipped)
+        return ids, hold_back(shipped, waiting)
+
+    ids, held = added(("bn", "ink", 0), ("bn", "neon", 0), ("ibn", "ink", 0), ("bn", "ink", 1))
+    assert held == Store(waiting).ids() == ids[3:] and Store(shipped).ids() == sorted(ids[:3])
+    monkeypatch.setattr(queue, "WAITING", waiting)
+    entry, new = queue.QueuedSweep("bn", "demo", "quick", 2, TINY | small), dgbench.Workspace(results=tmp_path / "new")
+    assert Counter(plan.spec.seed for plan, _ in queue.missing([entry], shipped, new, "bf16")) == {0: 2, 1: 3}
+
+    assert added(("bn", "neon", 1))[1] == Store(waiting).ids() == [] and len(Store(shipped).ids()) == 5
 
 
 @pytest.mark.parametrize(("published", "whole"), [(10, True), (11, False)])
