@@ -54,7 +54,7 @@ def test_every_view_fits_and_keeps_its_numbers(cli, shown):
 
 def test_the_best_is_bold_and_markdown_can_still_be_asked_for(cli, shown):
     piped, text = cli(*WIDE).out, shown(120, *WIDE)
-    assert re.findall(r"\x1b\[1m([\d.]+)", text) == re.findall(r"\*\*([\d.]+)\*\*", piped) != []
+    assert re.findall(r"\x1b\[1m([\d.]+)", text) == re.findall(r"\*\*([\d.]+)[^*]*\*\*", piped) != []
     assert "**" not in text and "<!--" not in text
     assert shown(80, *WIDE, "--format", "markdown") == piped
     assert shown(80, *WIDE, "--format", "csv") == cli(*WIDE, "--format", "csv").out
