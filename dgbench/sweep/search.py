@@ -26,7 +26,7 @@ from dgbench.tabulation.table import by
 _KINDS = ("uniform", "log_uniform", "choice")
 _FORMS = "{ uniform = [a, b] }, { log_uniform = [a, b] } or { choice = [a, b, c] }"
 _FIXED = ("backbone", "weights", "holdout", "label_noise", "scoring")
-"""These set the problem, or the images on which trials are compared."""
+"""These set the problem, or the images and the precision with which trials are compared."""
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,10 @@ def greyscale(x: Tensor) -> Tensor:
 
 
 def _crop(images: Tensor, boxes: np.ndarray, flips: np.ndarray, size: tuple[int, int]) -> Tensor:
-    """Crop, resize and flip at once: each is linear along one axis, so an image needs two matrix products."""
+    """Crop, resize and flip at once: each is linear along one axis, so an image needs two matrix products.
+
+    A CPU resamples large images one at a time instead.
+    """
     count, height, width, _ = images.shape
     if (height, width) == size and (boxes[:, 2:] == size).all() and not flips.any():
         return _planes(images)
