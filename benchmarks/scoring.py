@@ -17,8 +17,9 @@ from tabulate import tabulate
 from dgbench import Runtime, UserError, Workspace
 from dgbench.engine import model
 from dgbench.engine.evaluate import Scorer
-from dgbench.engine.inputs import dataset_of, load_samples
+from dgbench.engine.inputs import load_samples
 from dgbench.engine.predict import predict_rows
+from dgbench.engine.reopen import dataset_of
 from dgbench.results.store import find_finished
 
 IMAGES_A_TURN = 256

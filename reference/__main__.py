@@ -65,13 +65,17 @@ def add(results: Annotated[Path, typer.Argument(help="A results folder. Default:
     try:
         print(f"Added {count(len(collect(results, FOLDER)), 'run')} from {results}.")
     finally:
-        rewrite()
+        _publish()
 
 
 @app.command("page")
 def rewrite() -> None:
     """Remove the records that a raised version has outdated, and rewrite docs/results.md from the others."""
     bring_back(FOLDER, WAITING)
+    _publish()
+
+
+def _publish() -> None:
     if outdated := remove_outdated(FOLDER):
         print(f"Removed {count(len(outdated), 'outdated run')}, which the queue will train again.")
     if held := hold_back(FOLDER, WAITING):

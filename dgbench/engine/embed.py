@@ -15,10 +15,10 @@ from dgbench.data.feed.randomness import generator
 from dgbench.data.index import index_domain
 from dgbench.engine import model
 from dgbench.engine.device import Runtime, explaining_out_of_memory
-from dgbench.engine.evaluate import data_for
 from dgbench.engine.inputs import load_samples
 from dgbench.engine.predict import predict_rows
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import data_for
 from dgbench.errors import Unsupported, UserError
 from dgbench.method import Method
 from dgbench.plumbing import progress

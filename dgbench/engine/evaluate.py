@@ -12,8 +12,6 @@ import numpy as np
 import safetensors.numpy
 from torch import Tensor
 
-from dgbench import options
-from dgbench.data.catalogue import open_dataset
 from dgbench.data.flaw import Flaw
 from dgbench.data.index import DomainIndex, index_domain
 from dgbench.dataset import Dataset, find_domain, find_domains, may_be
@@ -21,9 +19,10 @@ from dgbench.engine import model
 from dgbench.engine.adapt import Chosen, predict_adapted
 from dgbench.engine.device import Runtime, explaining_out_of_memory
 from dgbench.engine.independence import Examiner
-from dgbench.engine.inputs import dataset_of, index_for_scoring, load_samples, rows_of
-from dgbench.engine.plan import find_methods, require_other_files
+from dgbench.engine.inputs import index_for_scoring, load_samples, rows_of
+from dgbench.engine.plan import find_methods
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import data_for
 from dgbench.errors import DgbenchError, UserError, offered
 from dgbench.method import Method
 from dgbench.plugins import Registry
@@ -73,35 +72,6 @@ def evaluate(
         branch = find_domain([domain for domain in record.dataset.domains if domain.name in spec.source_names], branch)
     evaluations = scorer.score(scorer.targets(target, split), split, branch, adapt)
     return [Outcome(record, evaluation) for evaluation in evaluations]
-
-
-def at_dataset(spec: RunSpec, dataset: str | None, workspace: Workspace) -> RunSpec:
-    """The spec, with its own data at the place that `--dataset` gives."""
-    if dataset is None:
-        return spec
-    data = data_for(spec, dataset, workspace)
-    lacking = set(spec.source_names) - {domain.name for domain in data.domains}
-    if lacking or data.registered_name != spec.dataset:
-        raise UserError(
-            f"{dataset} is not {spec.labels.dataset}, with the sources {offered(spec.source_names)}. "
-            "Give --dataset the place where that data is now."
-        )
-    return replace(spec, labels=replace(spec.labels, dataset_path=str(data.location))) if data.location else spec
-
-
-def data_for(spec: RunSpec, dataset: str | None, workspace: Workspace) -> Dataset:
-    """The run's, or that at `--dataset`. If it is of the run's kind, the run's options hold, such as a 16-bit range."""
-    if dataset is None:
-        return dataset_of(spec, workspace)
-    data = open_dataset(dataset, workspace)
-    data.spell_as(spec.source_names)
-    require_other_files(spec, data, workspace)
-    if spec.dataset != data.registered_name:
-        return data
-    if spec.dataset:  # an adapter may derive its domains from its options
-        return dataset_of(spec, workspace)
-    data.options = options.restore(data.options, spec.data_defaults, spec.data_options, "data option")
-    return data
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dgbench.data.catalogue import open_dataset
 from dgbench.data.feed.batches import Feed, Pool, noisy_labels
 from dgbench.data.feed.cache import cache_key, cached_images
 from dgbench.data.feed.randomness import generator
@@ -18,7 +17,7 @@ from dgbench.data.index.splits import SplitRows, source_rows, split_rows
 from dgbench.data.own.site import open_site
 from dgbench.dataset import Dataset
 from dgbench.engine.device import cuda_settings
-from dgbench.engine.provenance import require_version
+from dgbench.engine.reopen import dataset_of
 from dgbench.errors import UserError
 from dgbench.method import Method
 from dgbench.nn import Backbone
@@ -29,17 +28,6 @@ from dgbench.results.records import DatasetFacts
 from dgbench.spec import DomainSpec, RunSpec
 from dgbench.workspace import Workspace
 from dgbench.wrapper import innermost
-
-
-def dataset_of(spec: RunSpec, workspace: Workspace) -> Dataset:
-    path = spec.labels.dataset_path
-    if spec.dataset is None and not (path and Path(path).exists()):
-        raise UserError(f"The data of run {spec.id} was at {path}, which is not there now. Pass --dataset PATH.")
-    if spec.dataset:
-        require_version(workspace.registry.get("datasets", spec.dataset), spec.data_version, spec)
-    dataset = open_dataset(spec.dataset or str(path), workspace, spec.data_options, spec.data_defaults)
-    dataset.spell_as(spec.source_names)
-    return dataset
 
 
 def rows_of(index: DomainIndex, dataset: Dataset, spec: RunSpec, cache: Path) -> SplitRows:

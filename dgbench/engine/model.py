@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -15,6 +14,7 @@ from dgbench.engine.derived.networks import Calibrated, Ensemble
 from dgbench.engine.derived.start import Start
 from dgbench.engine.plan import find_methods
 from dgbench.engine.provenance import in_present_versions, require_version
+from dgbench.engine.stored import read_weights
 from dgbench.errors import Unsupported, UserError
 from dgbench.method import Method, Task
 from dgbench.nn import backbones, weights
@@ -25,7 +25,7 @@ from dgbench.nn.statistics import live_layers
 from dgbench.nn.surgery import hold_in_eval
 from dgbench.nn.winograd import use_winograd
 from dgbench.plugins import Plugin, Registry
-from dgbench.plumbing.tensors import Tensors, restore
+from dgbench.plumbing.tensors import restore
 from dgbench.results.records import FROM_MEMORY, Model, RunRecord
 from dgbench.results.store import RunFolder
 from dgbench.shares import Shares
@@ -122,9 +122,7 @@ def notes(method: Method, spec: RunSpec) -> tuple[str, ...]:
 
 def load(folder: RunFolder, record: RunRecord, model: Model, registry: Registry) -> Method:
     """A trained method in eval mode, on the CPU. It needs neither the data nor the pretrained weights."""
-    state: Tensors = {}
-    for file in filter(None, (model.base, model.file)):
-        state |= safetensors.torch.load(folder.read_file(file))
+    state = read_weights(folder, model)
     spec, architecture = in_present_versions(record, registry), stored_architecture(state)
     method = _unfilled(spec, record.dataset.train_images, registry, architecture)
     if architecture and state.keys() != method.state_dict().keys():

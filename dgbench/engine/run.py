@@ -10,9 +10,9 @@ from dgbench.engine.derived.combining import combine
 from dgbench.engine.device import Runtime
 from dgbench.engine.evaluate import Scorer
 from dgbench.engine.forecast import warn_if_long
-from dgbench.engine.inputs import dataset_of
 from dgbench.engine.plan import Plan, Request, plan, selected_otherwise
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import dataset_of
 from dgbench.engine.train import train
 from dgbench.errors import UserError
 from dgbench.results.outcome import Outcome

@@ -6,8 +6,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-import safetensors.torch
-
 from dgbench.engine import model, provenance, tensorboard
 from dgbench.engine.checkpoint import Checkpoints
 from dgbench.engine.derived.parents import parents_of
@@ -16,11 +14,12 @@ from dgbench.engine.device import Device, Runtime, explaining_out_of_memory
 from dgbench.engine.inputs import Sources
 from dgbench.engine.loop import Loop
 from dgbench.engine.stepper import Stepper
+from dgbench.engine.stored import remove_replaced, stored_beside, stored_model
 from dgbench.errors import UserError
 from dgbench.plumbing.files import clear_abandoned, locked, to_json
-from dgbench.plumbing.tensors import Tensors, snapshot, tensors_digest
+from dgbench.plumbing.tensors import Tensors, snapshot
 from dgbench.results.defaults import differences
-from dgbench.results.records import Model, RunRecord, StoredFile, Validation
+from dgbench.results.records import RunRecord
 from dgbench.results.sources import keep
 from dgbench.results.store import RunFolder, Store
 from dgbench.spec import RunSpec
@@ -168,38 +167,8 @@ def _conclude(record: RunRecord, loop: Loop, last_weights: Tensors, folder: RunF
         selected = last = stored_model(folder, last_weights, journal.history.validations[-1])
     else:
         selected = stored_model(folder, loop.best_weights, journal.best)
-        last = _stored_beside(selected, loop.best_weights, folder, last_weights, journal.history.validations[-1])
+        last = stored_beside(selected, loop.best_weights, folder, last_weights, journal.history.validations[-1])
     return replace(record, status="finished", selected=selected, last=last)
-
-
-def _stored_beside(base: Model, held: Tensors, folder: RunFolder, weights: Tensors, validation: Validation) -> Model:
-    """Weights that are mostly those `held` by `base`, as on a frozen backbone, store only the tensors that differ."""
-    there = {tensors_digest({name: tensor}) for name, tensor in held.items()}
-    own = {name: tensor for name, tensor in weights.items() if tensors_digest({name: tensor}) not in there}
-    if not own or held.keys() - weights.keys() or 2 * _size(own) > _size(weights):
-        return stored_model(folder, weights, validation)
-    return replace(stored_model(folder, own, validation), weights_sha256=tensors_digest(weights), base=base.file)
-
-
-def _size(weights: Tensors) -> int:
-    return sum(tensor.nbytes for tensor in weights.values())
-
-
-def stored_model(folder: RunFolder, weights: Tensors, validation: Validation) -> Model:
-    file = folder.write_file("weights", ".safetensors", safetensors.torch.save(weights))
-    return Model(tensors_digest(weights), file, validation)
-
-
-def remove_replaced(folder: RunFolder, earlier: RunRecord | None, record: RunRecord) -> None:
-    for stored in _files(earlier) - _files(record):
-        (folder.path / stored.name).unlink(missing_ok=True)
-
-
-def _files(record: RunRecord | None) -> set[StoredFile]:
-    if not record:
-        return set()
-    weights = (file for each in (record.selected, record.last) if each for file in (each.file, each.base))
-    return set(filter(None, (record.history, *weights)))
 
 
 def now() -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 from dgbench.data.index import index_domain
 from dgbench.engine.device import Runtime
-from dgbench.engine.inputs import dataset_of, scored_images
+from dgbench.engine.inputs import scored_images
 from dgbench.engine.plan import Plan, find_methods
+from dgbench.engine.reopen import dataset_of
 from dgbench.errors import UserError
 from dgbench.plugins import Registry
 from dgbench.plumbing.choices import Keep

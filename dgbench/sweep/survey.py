@@ -14,9 +14,10 @@ from dgbench.data.feed.cache import cache_key, cached_images
 from dgbench.data.index import DomainIndex, index_domain
 from dgbench.engine import model
 from dgbench.engine.adapt import Chosen
-from dgbench.engine.inputs import Sources, dataset_of, scored_images
+from dgbench.engine.inputs import Sources, scored_images
 from dgbench.engine.plan import Plan, selected_otherwise
 from dgbench.engine.provenance import own_plugins
+from dgbench.engine.reopen import dataset_of
 from dgbench.errors import UserError, first_line, unknown
 from dgbench.plugins import Registry
 from dgbench.plumbing import progress

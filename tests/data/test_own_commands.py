@@ -12,8 +12,9 @@ from dgbench.data.feed.cache import cached_images
 from dgbench.data.feed.samples import Samples
 from dgbench.data.index import index_domain
 from dgbench.engine import model
-from dgbench.engine.inputs import Sources, dataset_of, index_for_scoring, load_samples
+from dgbench.engine.inputs import Sources, index_for_scoring, load_samples
 from dgbench.engine.plan import plan
+from dgbench.engine.reopen import dataset_of
 from dgbench.results.store import Store
 from support import PETS, tiny, write_images, write_plugin
 

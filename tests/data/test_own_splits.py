@@ -8,8 +8,9 @@ from PIL import Image
 from dgbench import UserError
 from dgbench.data.index import index_domains
 from dgbench.data.index.splits import find_units
-from dgbench.engine.inputs import Sources, dataset_of, rows_of
+from dgbench.engine.inputs import Sources, rows_of
 from dgbench.engine.plan import plan
+from dgbench.engine.reopen import dataset_of
 from support import tiny, write_images
 
 

@@ -6,10 +6,9 @@ from dgbench.dataset import may_be
 from dgbench.engine.derived.combining import Combination, combined_spec, in_order
 from dgbench.engine.derived.parents import Finished
 from dgbench.engine.device import Runtime
-from dgbench.engine.evaluate import at_dataset
-from dgbench.engine.inputs import dataset_of
 from dgbench.engine.plan import Plan
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import at_dataset, dataset_of
 from dgbench.engine.run import carry_out
 from dgbench.errors import UserError
 from dgbench.results.outcome import Outcome

@@ -13,9 +13,9 @@ from dgbench.engine.derived.networks import Calibrated
 from dgbench.engine.derived.parents import Finished, made_from
 from dgbench.engine.derived.storing import Made, derive
 from dgbench.engine.device import Device, Runtime, explaining_out_of_memory
-from dgbench.engine.evaluate import at_dataset
 from dgbench.engine.inputs import Sources
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import at_dataset
 from dgbench.engine.stepper import validation_logits
 from dgbench.errors import UserError
 from dgbench.metrics import log_probabilities, nll

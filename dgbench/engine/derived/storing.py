@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from dgbench.engine import model
 from dgbench.engine.derived.parents import Finished
 from dgbench.engine.device import explaining_out_of_memory
-from dgbench.engine.train import Trained, now, remove_replaced, stored_model
+from dgbench.engine.stored import remove_replaced, stored_model
+from dgbench.engine.train import Trained, now
 from dgbench.errors import UserError
 from dgbench.method import Method
 from dgbench.plugins import Plugin

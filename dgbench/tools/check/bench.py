@@ -19,8 +19,9 @@ from dgbench.dataset import Generated
 from dgbench.engine import model
 from dgbench.engine.checkpoint import Checkpoints, Journal
 from dgbench.engine.device import Runtime
-from dgbench.engine.inputs import Sources, dataset_of
+from dgbench.engine.inputs import Sources
 from dgbench.engine.plan import Request, plan
+from dgbench.engine.reopen import dataset_of
 from dgbench.engine.stepper import Stepper
 from dgbench.method import Method
 from dgbench.plumbing import progress

@@ -17,9 +17,10 @@ from dgbench.data.index.splits import split_rows
 from dgbench.dataset import find_domain, find_domains
 from dgbench.engine import evaluate as stored
 from dgbench.engine.device import Device, Runtime
-from dgbench.engine.evaluate import EvalSplit, Scorer, data_for
+from dgbench.engine.evaluate import EvalSplit, Scorer
 from dgbench.engine.plan import check_sections
 from dgbench.engine.provenance import with_plugins_of
+from dgbench.engine.reopen import data_for
 from dgbench.errors import DgbenchError, UserError, offered, unknown
 from dgbench.method import Method
 from dgbench.plumbing import progress
