@@ -11,6 +11,7 @@ from typer import Option
 import dgbench
 from dgbench.cli import flags
 from dgbench.errors import UserError
+from dgbench.plumbing.processes import is_fit_to_fork
 
 if TYPE_CHECKING:
     from dgbench.sweep.launchers import Launcher
@@ -105,10 +106,10 @@ class Launching:
 
     def prepare(self, dry_run: bool) -> None:
         """Call it before importing torch."""
-        from dgbench.plumbing.processes import prepare_workers
+        if self.launcher == "local" and not dry_run and is_fit_to_fork():
+            from dgbench.sweep.launchers.children import fork_ahead
 
-        if self.launcher == "local" and self.workers != 0 and not dry_run:
-            prepare_workers()
+            fork_ahead((1 if self.workers is None else self.workers) * len((self.gpu or "").split(",")))
 
     def chosen(self) -> "Launcher":
         from dgbench.sweep import Local, Ray, Slurm

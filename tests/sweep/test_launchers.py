@@ -1,6 +1,7 @@
 """Real worker processes. Each pays for importing torch, so each test here asks several things of one sweep."""
 
 import _thread
+import os
 import re
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import threading
 from contextlib import contextmanager
 from inspect import signature
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +17,7 @@ import pytest
 from dgbench import Runtime
 from dgbench.sweep.launchers import local
 from dgbench.sweep.launchers import ray as ray_launcher
-from support import TINY, subprocess_environment
+from support import DGBENCH, TINY, subprocess_environment
 
 
 @contextmanager
@@ -115,6 +117,38 @@ def test_a_script_without_a_guard_fails_at_once_with_the_remedy(tmp_path, worksp
     assert done.stderr.count("bootstrapping phase") == 1 and not logs(workspace)  # one worker was tried, not four
 
 
+def command(*words, **environment):
+    """In a process of its own, which has not imported torch and so forks its workers."""
+    words = [*DGBENCH, *map(str, words), "--steps", "6", "--batch-size", "4", "--image-size", "16"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(words, env=subprocess_environment() | environment, start_new_session=True, **pipes)
+
+
+def test_a_command_and_its_workers_import_torch_once(assert_same_as_undisturbed):
+    flags = ("--methods", "bn,dson", "--targets", "ink")
+    process = command("sweep", "demo", *flags, PYTHONPROFILEIMPORTTIME="1")
+    out, err = process.communicate()
+    assert len(re.findall(r"\| +torch$", err, re.MULTILINE)) == 1
+    assert_same_as_undisturbed(SimpleNamespace(code=process.returncode, out=out, err=err), flags)
+
+
+def test_workers_that_get_no_job_end_with_the_command():
+    process = command("sweep", "demo", "--methods", "nothing", "--workers", 2)
+    err = process.communicate()[1]
+    assert process.returncode == 2 and "Traceback" not in err
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)])
+def test_forked_workers_save_and_end_however_the_command_is_stopped(send, number, plugin, workspace, tmp_path):
+    flags = ("--methods", f"trouble[kind=wait,once={tmp_path / 'once'}]", "--targets", "ink", "--plugin", plugin)
+    process = command("sweep", "demo", *flags, "--workers", 2)
+    with when_there_is(tmp_path / "once", lambda: send(process.pid, number)):
+        err = process.communicate()[1]  # the pipes close when the last worker ends
+    assert "Saved step 4" in logs(workspace) and "Traceback" not in err
+
+
 NODE = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
 NOTICE_DEATH_SOON = {"health_check_period_ms": 1000}
 
@@ -190,22 +224,3 @@ def test_a_job_that_is_warned_by_slurm_saves_is_requeued_and_resumes(
     assert "from step 4" in logs(workspace)
     assert "Requeued job" in "".join(path.read_text() for path in workspace.results.glob("logs/slurm-*/*.out"))
     assert_same_as_undisturbed(result, flags)
-
-
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("sweep demo --methods bn", "False"),
-        ("reproduce dson-table4", "False"),
-        ("sweep demo --methods nothing --workers 0", ""),
-    ],
-)
-def test_a_command_starts_the_workers_server_before_it_imports_torch_itself(words, expected):
-    script = (
-        "import sys, dgbench.cli, dgbench.plumbing.processes as processes\n"
-        "processes.worker_context = lambda: sys.exit(print('torch' in sys.modules))\n"
-        "dgbench.cli.main()"
-    )
-    command = [sys.executable, "-c", script, *words.split()]
-    done = subprocess.run(command, capture_output=True, text=True, env=subprocess_environment())
-    assert done.stdout.strip() == expected, done.stderr

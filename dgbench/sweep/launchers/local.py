@@ -1,22 +1,18 @@
 """Worker processes on this machine. A run that crashes, or that the kernel kills for its memory, takes only its own."""
 
-import _thread
 import logging
 import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from multiprocessing.connection import wait
 
 from dgbench.engine.device import Runtime
 from dgbench.errors import UserError
-from dgbench.plumbing.processes import worker_context, worker_environment
 from dgbench.sweep.job import Job, JobResult, work
 from dgbench.sweep.launchers import Events, devices, threads_each
+from dgbench.sweep.launchers.children import Child, dismiss, new_child
 
 log = logging.getLogger(__name__)
 
@@ -53,73 +49,49 @@ class Local:
                 for worker in workers:
                     if queue and not worker.job:
                         worker.begin(queue.popleft())
-                busy = {worker.connection: worker for worker in workers if worker.job}
+                busy = {worker.child.connection: worker for worker in workers if worker.child and worker.job}
                 ready = wait(list(busy), timeout=1)
                 yield from [worker.collect() for connection, worker in busy.items() if connection in ready]
                 yield None
         finally:
-            _stop(workers)
+            if any(worker.job for worker in workers):
+                log.info("Saving checkpoints. Another Ctrl-C stops at once.")
+            dismiss([worker.child for worker in workers if worker.child])
 
 
 class _Worker:
-    """A process that takes one job after another. After a failure a new one takes over, as CUDA may be unusable."""
-
-    connection: Connection
+    """It takes one job after another. After a failure a new process takes over, as CUDA may be unusable."""
 
     def __init__(self, runtime: Runtime, threads: int) -> None:
         self._runtime, self._threads = runtime, threads
         self.job: Job | None = None
-        self.process: Any = None
+        self.child: Child | None = None
 
     def begin(self, job: Job) -> None:
-        if not self.process:
-            self.connection, theirs = worker_context().Pipe()
-            lifeline, self._lifeline = worker_context().Pipe(duplex=False)
-            process = worker_context().Process(target=_serve, args=(theirs, lifeline))
-            with worker_environment(), theirs, lifeline:
-                process.start()
-            self.process, self._ready = process, False
+        if not self.child:
+            self.child, self._ready = new_child(), False
         self.job = job
         with suppress(ConnectionError):  # `collect` reports that it has died
-            self.connection.send(replace(job, runtime=self._runtime, threads=self._threads))
+            self.child.connection.send(replace(job, runtime=self._runtime, threads=self._threads))
 
     def collect(self) -> tuple[Job, JobResult] | None:
         """The job that has ended, or None for a new process's word that it has started."""
-        assert self.job
+        assert self.job and self.child
         try:
-            if (result := self.connection.recv()) is None:
+            if (result := self.child.connection.recv()) is None:
                 self._ready = True
                 return None
         except (EOFError, ConnectionError):
-            self.process.join()
-            if not self._ready and self.process.exitcode >= 0:
+            self.child.process.join()
+            if not self._ready and self.child.process.exitcode >= 0:
                 self.job = None
                 raise UserError(_UNGUARDED) from None
-            result = JobResult(_cause_of_death(self.process.exitcode))
+            result = JobResult(_cause_of_death(self.child.process.exitcode))
         job, self.job = self.job, None
         if result.error:
-            self.dismiss()
-            self.process.join()
-            self.process = None
+            dismiss([self.child])
+            self.child = None
         return job, result
-
-    def dismiss(self) -> None:
-        self.connection.close()
-        self._lifeline.close()
-
-
-def _stop(workers: list[_Worker]) -> None:
-    alive = [worker for worker in workers if worker.process]
-    try:
-        for worker in alive:
-            worker.dismiss()
-        if any(worker.job for worker in alive):
-            log.info("Saving checkpoints. Another Ctrl-C stops at once.")
-        for worker in alive:
-            worker.process.join()
-    finally:
-        for worker in alive:
-            worker.process.kill()
 
 
 def _cause_of_death(code: int) -> str:
@@ -128,23 +100,3 @@ def _cause_of_death(code: int) -> str:
     name = signal.Signals(-code).name
     advice = ", most often for lack of memory. Lower --workers, --batch-size or --image-size"
     return f"Its process was killed by {name}{advice if name == 'SIGKILL' else ''}."
-
-
-def _serve(connection: Connection, lifeline: Connection) -> None:
-    # Ctrl-C reaches this process from the terminal and again through the lifeline. With these handlers a signal does
-    # nothing, except in the training loop, which saves a checkpoint and stops.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: None)
-    threading.Thread(target=_interrupt_when_closed, args=(lifeline,), daemon=True).start()
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        connection.send(None)
-        while True:
-            connection.send(work(connection.recv()))
-
-
-def _interrupt_when_closed(lifeline: Connection) -> None:
-    """It closes when the sweep stops, however that happens."""
-    wait([lifeline])
-    while True:
-        _thread.interrupt_main()
-        time.sleep(0.2)
