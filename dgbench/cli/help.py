@@ -71,8 +71,9 @@ class _Entry:
 
     @classmethod
     def of(cls, parsed: Any, declared: inspect.Parameter) -> "_Entry":
-        """The type and the default come from our own declaration, since Typer's versions keep them differently."""
-        hint, default, text = get_args(declared.annotation)[0], declared.default, parsed.help or ""
+        """The type, default and text come from our own declaration, since Typer's versions keep them differently."""
+        hint, info = get_args(declared.annotation)
+        default, text = declared.default, info.help
         choices = next((get_args(each) for each in (hint, *get_args(hint)) if get_origin(each) is Literal), ())
         value, required = parsed.metavar or "|".join(choices) or declared.name.upper(), default is declared.empty
         if not parsed.opts[0].startswith("-"):

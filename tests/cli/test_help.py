@@ -1,5 +1,7 @@
 import re
 import shlex
+from inspect import signature
+from typing import get_args
 
 import pytest
 import typer
@@ -23,7 +25,8 @@ def test_a_commands_help_fits_and_has_every_flag_and_an_example_that_parses(name
     text, command = cli(name, "--help").out, COMMANDS[name]
     assert max(map(len, text.splitlines())) <= 80 and not re.search(r"list\[|[{}]|\.\.\.\]?\.\.\.", text)
     for parameter in command.params:
-        assert re.fullmatch(r"[A-Z].*\.", parameter.help), parameter.name
+        sentence = get_args(signature(command.callback).parameters[parameter.name].annotation)[1].help
+        assert re.fullmatch(r"[A-Z].*\.", sentence) and sentence in " ".join(text.split()), parameter.name
         assert all(flag in text for flag in parameter.opts if flag.startswith("-"))
     examples = re.findall(rf"^    dgbench {name}\b(.*)", text, re.MULTILINE)
     assert examples and all(command.make_context(name, shlex.split(example)) for example in examples)
